@@ -1,0 +1,50 @@
+"""Crawl orders for Scrapy. Set ``SCHEDULER`` to one of the schedulers named here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from scrapy_strategies.errors import StrategyError
+    from scrapy_strategies.extractor import LinkExtractor, NewLinkExtractor
+    from scrapy_strategies.frontier.graph import Visit
+    from scrapy_strategies.middleware import LinkGraphMiddleware
+    from scrapy_strategies.scheduler import (
+        BreadthFirstScheduler,
+        DepthFirstScheduler,
+        LargeSiteFirstScheduler,
+        OpicScheduler,
+        PartialPageRankScheduler,
+        StrategyScheduler,
+    )
+    from scrapy_strategies.strategies.base import Strategy
+
+__all__ = [
+    "BreadthFirstScheduler",
+    "DepthFirstScheduler",
+    "LargeSiteFirstScheduler",
+    "LinkExtractor",
+    "LinkGraphMiddleware",
+    "NewLinkExtractor",
+    "OpicScheduler",
+    "PartialPageRankScheduler",
+    "Strategy",
+    "StrategyError",
+    "StrategyScheduler",
+    "Visit",
+]
+
+_HOMES = {
+    "LinkExtractor": "extractor",
+    "LinkGraphMiddleware": "middleware",
+    "NewLinkExtractor": "extractor",
+    "Strategy": "strategies.base",
+    "StrategyError": "errors",
+    "Visit": "frontier.graph",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Scrapy imports this package for every command it runs, and most have no need of NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'scheduler')}"), name)

@@ -1,0 +1,48 @@
+"""Which page a request is for."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from hashlib import blake2b
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.utils.request import RequestFingerprinter
+
+from scrapy_strategies.frontier.index import KEY_BYTES
+from scrapy_strategies.urls import canonical_and_host, host_of
+
+
+def _digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=KEY_BYTES).digest()
+
+
+@lru_cache(maxsize=8192)
+def url_key(url: str) -> tuple[bytes, str]:
+    """Return the key and the host of a plain GET of *url*."""
+    canonical, host = canonical_and_host(url)
+    return _digest(canonical.encode()), host
+
+
+def default_key(request: Request) -> tuple[bytes, str]:
+    """Two requests get the same key exactly if Scrapy's own fingerprints of them are equal."""
+    meta, url = request.meta, request.url
+    verbatim, handler = meta.get("verbatim_url"), meta.get("download_handler")
+    if request.method == "GET" and not (request.body or verbatim or handler is not None):
+        return url_key(url)
+    text, host = (url, host_of(url)) if verbatim else canonical_and_host(url)
+    if handler == url.partition(":")[0].lower():
+        handler = None
+    if request.method != "GET" or request.body or handler is not None:
+        text = f"\0{text!r} {request.method!r} {handler!r}\0"
+    return _digest(text.encode(errors="surrogatepass") + request.body), host
+
+
+class Keys:
+    def __init__(self, crawler: Crawler) -> None:
+        self._fingerprinter = crawler.request_fingerprinter
+        self.custom = type(self._fingerprinter) is not RequestFingerprinter
+        self.key_and_host = self._custom_key if self.custom else default_key
+
+    def _custom_key(self, request: Request) -> tuple[bytes, str]:
+        return _digest(self._fingerprinter.fingerprint(request)), host_of(request.url)

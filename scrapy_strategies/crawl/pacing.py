@@ -1,0 +1,134 @@
+"""Whether a download slot can start a request now.
+
+The downloader enforces politeness by itself. This only keeps requests in the frontier, where
+they can still be overtaken, until it is ready for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+
+from scrapy import Request
+from scrapy.core.downloader import Downloader, Slot
+from scrapy.http import Response
+from scrapy.utils.asyncio import CallLaterResult, call_later
+
+from scrapy_strategies import _engine
+
+# A request is handed out this much early, to pass the downloader middlewares in time.
+LEAD_SECONDS = 0.01
+
+
+class _Host:
+    __slots__ = ("bypassed", "last", "out", "real", "refused", "timer")
+
+    def __init__(self, name: str) -> None:
+        #: The slot that its requests end up in, which a plugin may have renamed. None if that
+        #: varies or is shared, and only the downloader can tell.
+        self.real: str | None = name
+        self.out = 0
+        self.last: Request | None = None
+        #: Its last request never reached a slot, as with a cached response.
+        self.bypassed = False
+        self.refused = False
+        self.timer: CallLaterResult | None = None
+
+
+class Pacer:
+    def __init__(self, downloader: Downloader, release: Callable[[str], None]) -> None:
+        self._downloader = downloader
+        self._release = release
+        self._hosts: dict[str, _Host] = {}
+        self._renamed: dict[str, str] = {}
+        #: How many slots are waiting out a delay.
+        self.timers = 0
+
+    def can_start(self, name: str) -> bool:
+        host = self._hosts.get(name)
+        if host is None:
+            slot = self._downloader.slots.get(name)
+            if slot is None or not slot.delay:
+                return True
+            host = self._hosts[name] = _Host(name)
+        if host.last is not None and host.last.meta.get("download_slot", name) != host.real:
+            self._follow_rename(name, host, host.last)
+        if host.real is None:
+            return True
+        slot = self._downloader.slots.get(host.real)
+        concurrency, delay = (slot.concurrency, slot.delay) if slot else self._limits(host.real)
+        if host.bypassed and not (slot and slot.active):
+            concurrency = self._downloader.total_concurrency or concurrency
+        if host.out < concurrency:
+            wait = self._wait(host, slot, delay) if delay else 0.0
+            if wait <= 0:
+                return True
+            if host.timer is None:
+                host.timer = call_later(wait, self._reopen, name, host)
+                self.timers += 1
+        host.refused = True
+        return False
+
+    def handed_out(self, name: str, request: Request) -> None:
+        host = self._hosts.get(name)
+        if host is None:
+            host = self._hosts[name] = _Host(name)
+        host.out += 1
+        host.last = request
+
+    def downloaded(self, name: str, request: Request, result: object) -> None:
+        host = self._hosts[name]
+        host.out -= 1
+        if host.last is request:
+            host.last = None
+        slot = request.meta.get("download_slot")
+        host.bypassed = isinstance(result, Response) and (slot is None or "cached" in result.flags)
+        if slot is not None and slot != host.real:
+            self._follow_rename(name, host, request)
+        if not host.out and host.real == name and not host.bypassed:
+            del self._hosts[name]
+        if host.refused:
+            self._reopen(name, host)
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            if host.timer:
+                host.timer.cancel()
+
+    def _reopen(self, name: str, host: _Host) -> None:
+        if host.timer:
+            host.timer.cancel()
+            host.timer = None
+            self.timers -= 1
+        host.refused = False
+        self._release(name)
+
+    def _limits(self, name: str) -> tuple[int, float]:
+        downloader = self._downloader
+        settings = downloader.per_slot_settings.get(name, {})
+        concurrency = downloader.ip_concurrency or downloader.domain_concurrency
+        return (
+            settings.get("concurrency", concurrency),
+            settings.get("delay", _engine.default_delay(downloader)),
+        )
+
+    @staticmethod
+    def _wait(host: _Host, slot: Slot | None, delay: float) -> float:
+        wait = 0.0
+        if slot is not None:
+            # The slot draws its own jitter, so it must have the request by the earliest draw.
+            earliest = slot.lastseen + delay * max(0.0, 1 - slot.jitter) - monotonic()
+            wait = max(earliest, _engine.seconds_to_timer(slot)) - LEAD_SECONDS
+        if host.last is None or (slot is not None and host.last in slot.transferring):
+            return wait
+        if host.bypassed and not (slot and slot.active):
+            return wait
+        # The last request has not begun, and nothing will tell when it does.
+        return max(wait, 0.0) + max(delay / 4, 0.001)
+
+    def _follow_rename(self, name: str, host: _Host, request: Request) -> None:
+        real = self._downloader.get_slot_key(request)
+        if host.real is None or real in (name, host.real):
+            return
+        exclusive = self._renamed.setdefault(real, name) == name
+        host.real = real if exclusive and host.real == name else None

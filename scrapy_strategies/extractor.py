@@ -1,0 +1,207 @@
+"""Scrapy's link extractor, without doing the same work for each link again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from inspect import signature
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from lxml import etree
+from scrapy.http import TextResponse
+from scrapy.link import Link
+from scrapy.linkextractors.lxmlhtml import XHTML_NAMESPACE, LxmlLinkExtractor
+from scrapy.utils.misc import arg_to_iter, rel_has_nofollow
+from scrapy.utils.python import unique
+from w3lib.url import canonicalize_url, safe_url_string
+
+from scrapy_strategies import _engine
+from scrapy_strategies.crawl.lease import EARLY_DROPS
+
+CACHE_SIZE = 50_000
+_HTML_SPACE = " \t\n\r\x0c"
+_SEGMENT = r"(?!\.)[\w.~!$&()*+,=@\-]+"
+# Joining and escaping leave these as they are, except for the leading "../".
+_PLAIN_FRAGMENT = re.compile(r"[\w.~!$&'()*+,;=:@/?%\-]+", re.ASCII).fullmatch
+_PLAIN_RELATIVE = re.compile(
+    rf"((?:\.\./)*)((?:{_SEGMENT}/)*(?:{_SEGMENT})?)(?<!^)", re.ASCII
+).fullmatch
+_PLAIN_FOLDER = re.compile(
+    rf"(https?://[a-z0-9.\-]+(?::[0-9]+)?/)((?:{_SEGMENT}/)*)(?:{_SEGMENT})?(?:[?#].*)?", re.ASCII
+).fullmatch
+# These resolve alike on every page of an origin.
+_ROOTED = re.compile(r"(?:https?://|//?)[A-Za-z0-9]").match
+
+
+class _Joiner:
+    """Resolves the hrefs of one page as ``urljoin`` does."""
+
+    def __init__(self, base: str, shared: dict[tuple[str, str], str | None]) -> None:
+        self._base = base
+        self._shared = shared
+        self._origin, self._folders = base, []
+        if plain := _PLAIN_FOLDER(base):
+            self._origin, folder = plain[1], plain[1]
+            self._folders = [folder := folder + name + "/" for name in plain[2].split("/")[:-1]]
+            self._folders = [*self._folders[::-1], self._origin]
+
+    def join(self, href: str) -> str | None:
+        if self._folders and (plain := _PLAIN_RELATIVE(href)):
+            return self._folders[min(len(plain[1]) // 3, len(self._folders) - 1)] + plain[2]
+        key = self._origin if _ROOTED(href) else self._base, href
+        if key not in self._shared:
+            if len(self._shared) >= CACHE_SIZE:
+                self._shared.clear()
+            try:
+                self._shared[key] = urljoin(self._base, href)
+            except ValueError:
+                self._shared[key] = None
+        return self._shared[key]
+
+
+class LinkExtractor(LxmlLinkExtractor):
+    """Takes the same arguments as Scrapy's, and gives the same links in the same order."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        bound = signature(LxmlLinkExtractor.__init__).bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        given = bound.arguments
+        for name in ("tags", "attrs", "deny_tags", "deny_attrs"):
+            given[name] = set(arg_to_iter(given[name]))  # each may be an iterator
+        LxmlLinkExtractor.__init__(*bound.args, **bound.kwargs)
+        self._tags = _only(given["tags"], given["deny_tags"])
+        attributes = _only(given["attrs"], given["deny_attrs"])
+        self._attribute = attributes[0] if attributes and len(attributes) == 1 else None
+        self._process_value = given["process_value"] if callable(given["process_value"]) else None
+        self._joined: dict[tuple[str, str], str | None] = {}
+        self._checked: dict[tuple[str, str], dict[str, tuple[str, bool] | None]] = {}
+        self._filters: list[object] = []
+
+    def extract_links(self, response: TextResponse) -> list[Link]:
+        if _engine.extractor_is_customised(self):
+            return super().extract_links(response)
+        if self.restrict_xpaths:
+            parts = [part for xpath in self.restrict_xpaths for part in response.xpath(xpath)]
+        else:
+            parts = [response.selector]
+        links = [link for part in parts for link in self._links_in(part.root, response)]
+        if self.link_extractor.unique and (len(parts) > 1 or self.canonicalize):
+            return unique(links, key=lambda link: link.url)
+        return links
+
+    def _links_in(self, root: Any, response: TextResponse) -> Iterator[Link]:
+        scheme = urlsplit(response.url).scheme
+        schemes = {"http", "https", scheme} if self.schemes is None else self.schemes
+        checked = self._cache(scheme, response.encoding)
+        join = _Joiner(response.base_url, self._joined).join
+        strip, once = self.link_extractor.strip, self.link_extractor.unique
+        process, allow, deny = self._process_value, self.allow_res, self.deny_res
+        seen_hrefs: set[str] = set()
+        seen_urls: set[str] = set()
+        targets: dict[str, tuple[str, bool] | None] = {}
+
+        def resolve(href: str) -> tuple[str, bool] | None:
+            absolute = join(href)
+            if absolute is not None and process:
+                absolute = process(absolute)
+            if absolute is None:
+                return None
+            if absolute in checked:
+                return checked[absolute]
+            result = self._check(absolute, response, schemes)
+            if isinstance(absolute, str) and absolute.startswith(("http://", "https://")):
+                if len(checked) >= CACHE_SIZE:
+                    checked.clear()
+                checked[absolute] = result
+            return result
+
+        for element, href in self._hrefs(root):
+            if once and not process:
+                if href in seen_hrefs:
+                    continue
+                seen_hrefs.add(href)
+            if strip:
+                href = href.strip(_HTML_SPACE)
+            head, _, fragment = href.partition("#")
+            if not process and fragment and _PLAIN_FRAGMENT(fragment):
+                # Links that differ only in a plain fragment share the work, through a stand-in.
+                if head not in targets:
+                    targets[head] = resolve(head + "#x")
+                target = targets[head]
+                if target and target[0].endswith("#x"):
+                    target = target[0][:-1] + fragment, target[1]
+                else:
+                    target = resolve(href)
+            else:
+                target = resolve(href)
+            if target is None or not target[1]:
+                continue
+            url = target[0]
+            if once:
+                if url in seen_urls:
+                    continue
+                seen_urls.add(url)
+            if (allow and not _matches(allow, url)) or (deny and _matches(deny, url)):
+                continue
+            if len(element):
+                text = etree.tostring(element, method="text", encoding=str, with_tail=False)
+            else:
+                text = element.text or ""
+            if self.restrict_text and not _matches(self.restrict_text, text):
+                continue
+            rel = element.get("rel")
+            yield Link(
+                canonicalize_url(url) if self.canonicalize else url,
+                text,
+                nofollow=rel is not None and rel_has_nofollow(rel),
+            )
+
+    def _hrefs(self, root: Any) -> Iterable[tuple[Any, str]]:
+        if not self._tags or not self._attribute:
+            return _engine.scan_hrefs(self, root)
+        elements = root.iter(*self._tags, *[f"{{{XHTML_NAMESPACE}}}{tag}" for tag in self._tags])
+        name = self._attribute
+        return [(each, href) for each in elements if (href := each.get(name)) is not None]
+
+    def _cache(self, scheme: str, encoding: str) -> dict[str, tuple[str, bool] | None]:
+        # Spiders do add to these sets while they crawl.
+        filters = [self.allow_domains, self.deny_domains, self.deny_extensions, self.schemes]
+        if filters != self._filters or len(self._checked) > 8:
+            self._filters = [None if each is None else set(each) for each in filters]
+            self._checked.clear()
+        return self._checked.setdefault((scheme, encoding), {})
+
+    def _check(
+        self, url: str, response: TextResponse, schemes: set[str]
+    ) -> tuple[str, bool] | None:
+        """Return a link's final URL, and whether the filters that ignore fragments pass it."""
+        try:
+            url = safe_url_string(url, encoding=response.encoding)
+        except ValueError:
+            return None
+        url = urljoin(response.url, url)
+        return url, _engine.passes_address_filters(self, url, schemes)
+
+
+class NewLinkExtractor(LinkExtractor):
+    """Leaves out the links to pages that the crawl already has, and still records them.
+
+    Use it where each link becomes a plain GET request, as in a CrawlSpider rule.
+    """
+
+    def extract_links(self, response: TextResponse) -> list[Link]:
+        links = super().extract_links(response)
+        early = EARLY_DROPS.get(response)
+        return early[1].new_links(early[0], links) if early else links
+
+
+def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:
+    return any(pattern.search(text) for pattern in patterns)
+
+
+def _only(allowed: set[str], denied: set[str]) -> list[str] | None:
+    """Return the names to look for, if they are few and plain enough for lxml to find."""
+    names = allowed - denied
+    plain = all(isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w\-]*", name) for name in names)
+    return sorted(names) if plain and "*" not in allowed else None

@@ -1,0 +1,1 @@
+"""Pages, links and waiting requests as numbers. Nothing here imports Scrapy."""

@@ -1,0 +1,196 @@
+"""The queued tickets: which is next, given tiers, turns and the barrier."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_strategies.frontier.barrier import Barrier
+from scrapy_strategies.frontier.graph import Graph
+from scrapy_strategies.frontier.queue import Gate, Queue, SlotQueue
+from scrapy_strategies.frontier.site_queue import SiteQueue
+from scrapy_strategies.frontier.state import view
+from scrapy_strategies.frontier.tickets import (
+    POSTPONED,
+    PRIORITY_SHIFT,
+    SCORED,
+    TICKET_MASK,
+    TURN,
+    Tickets,
+)
+from scrapy_strategies.strategies.base import Strategy
+
+SLICE_TICKETS = 8192
+
+
+class Lanes:
+    """One lane in order of score, and one in order of arrival that takes turns with it."""
+
+    def __init__(self, graph: Graph, tickets: Tickets, strategy: Strategy, guarded: bool) -> None:
+        self._graph = graph
+        self._tickets = tickets
+        self._strategy = strategy
+        self._scored: Queue = (
+            SiteQueue(tickets, graph.site, strategy.site_score)
+            if strategy.scores_sites
+            else SlotQueue(tickets)
+        )
+        self._turns = SlotQueue(tickets)
+        self._values = graph.state.values
+        self.queued = tickets.table.column(None, "B")
+
+        self._barrier = Barrier() if strategy.barrier else None
+        if self._barrier:
+            self._level = tickets.table.column(None, "d")
+        # The places on the barrier that a leased ticket holds, or a redirect for its source.
+        self._holds: dict[int, list[tuple[int, float]]] = {}
+        # With the trap guard: how many tickets of each priority are not postponed.
+        self._ordinary: Counter[int] | None = Counter() if guarded else None
+        #: Start requests may still arrive, so level 0 is not through.
+        self.expects_starts = False
+        #: The last peek found a ticket that the barrier holds back.
+        self.barred = False
+
+    def add(self, ticket: int) -> None:
+        self.queued[ticket] = 1
+        self._count(ticket)
+        self._lane(ticket).push(ticket)
+
+    def move(self, ticket: int) -> None:
+        """Put a queued ticket where its page's score now places it."""
+        if self._tickets.tier[ticket] in (SCORED, POSTPONED):
+            if self._barrier:
+                self._uncount(ticket)
+                self._count(ticket)
+            self._scored.push(ticket)
+
+    def remove(self, ticket: int) -> None:
+        self.queued[ticket] = 0
+        self._uncount(ticket)
+        self._lane(ticket).remove(ticket)
+
+    def take(self, ticket: int) -> None:
+        """Remove a ticket that goes on holding the barrier until ``let_go``."""
+        if self._barrier:
+            place = self._place(ticket)
+            self._barrier.enter(*place)
+            self._holds.setdefault(ticket, []).append(place)
+        self._values["turn"] = self._tickets.tier[ticket] == SCORED
+        self.remove(ticket)
+
+    def let_go(self, ticket: int) -> None:
+        if self._barrier:
+            for place in self._holds.pop(ticket, ()):
+                self._barrier.leave(*place)
+
+    def pass_hold(self, ticket: int, successor: int) -> None:
+        """A redirect runs at a higher priority, where it would not hold its source's level."""
+        priority = self._tickets.priority
+        if ticket in self._holds and priority[successor] > priority[ticket]:
+            self._holds[successor] = self._holds.pop(ticket)
+
+    def release(self, slot: str) -> None:
+        number = self._tickets.slots.numbers.get(slot)
+        if number is not None:
+            self._scored.release(number)
+            self._turns.release(number)
+
+    def peek(self, gate: Gate | None) -> int:
+        """Return the ticket to hand out now, or 0."""
+        self.barred = False
+        key = self._scored.peek(gate)
+        if (turn := self._turns.peek(gate)) is not None and (key is None or self._wins(turn, key)):
+            return turn & TICKET_MASK
+        if key is None:
+            return 0
+        tickets, ticket = self._tickets, key & TICKET_MASK
+        if (
+            self._ordinary is not None
+            and tickets.tier[ticket] == POSTPONED
+            and self._ordinary[tickets.priority[ticket]]
+        ):
+            return 0
+        if self._barrier:
+            group, level = self._place(ticket)
+            self.barred = self._barrier.blocks(group, level) or (self.expects_starts and level > 0)
+            if self.barred:
+                return 0
+        return ticket
+
+    def load(self, tickets: NDArray[np.intp]) -> None:
+        """Queue the tickets of a resumed job."""
+        view(self.queued)[tickets] = 1
+        if self._barrier or self._ordinary is not None:
+            for ticket in map(int, tickets):
+                self._count(ticket)
+        for turns in (False, True):
+            for _ in self._push_all(turns):
+                pass
+
+    def sort_again(self) -> Iterator[None]:
+        """Follow a change of many scores, in slices."""
+        if self._barrier:
+            for count, ticket in enumerate(np.flatnonzero(view(self.queued)).tolist(), 1):
+                if self.queued[ticket]:
+                    self.move(ticket)
+                if not count % SLICE_TICKETS:
+                    yield
+        else:
+            yield from self._push_all(turns=False)
+        yield from self._scored.tidy()
+
+    def _push_all(self, turns: bool) -> Iterator[None]:
+        for start in range(0, self._tickets.table.size, SLICE_TICKETS):
+            self._push_slice(start, turns)
+            yield
+
+    def _push_slice(self, start: int, turns: bool) -> None:
+        tickets, rows = self._tickets, slice(start, start + SLICE_TICKETS)
+        in_lane = (view(tickets.tier)[rows] == TURN) == turns
+        chosen = start + np.flatnonzero(view(self.queued)[rows] & in_lane)
+        if not len(chosen):
+            return
+        groups = view(tickets.slot)[chosen].astype(np.uint64)
+        if self._strategy.scores_sites and not turns:
+            groups |= view(self._graph.site)[view(tickets.page)[chosen]].astype(np.uint64) << 32
+        order = tickets.sort(chosen, groups)
+        cuts = (np.flatnonzero(np.diff(groups[order])) + 1).tolist()
+        ordered = chosen[order].tolist()
+        lane = self._turns if turns else self._scored
+        for begin, end in pairwise([0, *cuts, len(ordered)]):
+            lane.push_sorted(ordered[begin:end])
+
+    def _lane(self, ticket: int) -> Queue:
+        return self._turns if self._tickets.tier[ticket] == TURN else self._scored
+
+    def _wins(self, turn: int, key: int) -> bool:
+        if turn >> PRIORITY_SHIFT != key >> PRIORITY_SHIFT:
+            return turn < key
+        tier: int = self._tickets.tier[key & TICKET_MASK]
+        return tier == POSTPONED or (tier == SCORED and self._values.get("turn", False))
+
+    def _place(self, ticket: int) -> tuple[int, float]:
+        tickets = self._tickets
+        return tickets.priority[ticket] * 4 - tickets.tier[ticket], self._level[ticket]
+
+    def _count(self, ticket: int) -> None:
+        tickets = self._tickets
+        if self._barrier:
+            self._level[ticket] = -self._strategy.scores[tickets.page[ticket]]
+            self._barrier.enter(*self._place(ticket))
+        if self._ordinary is not None and tickets.tier[ticket] != POSTPONED:
+            self._ordinary[tickets.priority[ticket]] += 1
+
+    def _uncount(self, ticket: int) -> None:
+        tickets = self._tickets
+        if self._barrier:
+            self._barrier.leave(*self._place(ticket))
+        if self._ordinary is not None and tickets.tier[ticket] != POSTPONED:
+            priority = tickets.priority[ticket]
+            self._ordinary[priority] -= 1
+            if not self._ordinary[priority]:
+                del self._ordinary[priority]

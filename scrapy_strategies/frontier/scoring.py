@@ -1,0 +1,129 @@
+"""Keeps the strategy, and the coverage figure beside it, told of what the crawl finds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from scrapy_strategies.frontier.graph import ALL_LOGS, FETCHED, LINK_LOGS, SEED, Graph, Visit
+from scrapy_strategies.frontier.state import State
+from scrapy_strategies.options import Options
+from scrapy_strategies.strategies.base import PREFIX, Strategy
+from scrapy_strategies.strategies.seeded import SeededRank
+
+
+def signature(strategy: type[Strategy], options: Options) -> list[object]:
+    """Saved scores can be used only by a crawl that has the same signature."""
+    return [f"{strategy.__module__}.{strategy.__qualname__}", _adds_coverage(strategy, options)]
+
+
+def logs_needed(state: State, strategy: type[Strategy], options: Options) -> set[str]:
+    """Return the logs to keep in memory for a crawl that starts or resumes from *state*."""
+    if options.graph_export or options.page_export or _must_replay(state, strategy, options):
+        return set(ALL_LOGS)
+    return set(LINK_LOGS) if strategy.needs_links or options.stop_at_coverage else set()
+
+
+def _adds_coverage(strategy: type[Strategy], options: Options) -> bool:
+    return bool(options.stop_at_coverage) and not issubclass(strategy, SeededRank)
+
+
+def _must_replay(state: State, strategy: type[Strategy], options: Options) -> bool:
+    return state.values.get("signature") not in (None, signature(strategy, options))
+
+
+class Scoring:
+    def __init__(
+        self, graph: Graph, strategy: type[Strategy], options: Options, prior: Mapping[str, float]
+    ) -> None:
+        self._graph = graph
+        self._prior = prior
+        replay = _must_replay(graph.state, strategy, options)
+        if replay:
+            self._forget()
+        graph.state.values["signature"] = signature(strategy, options)
+        self.strategy = strategy(graph, options)
+        self._all = [self.strategy]
+        if _adds_coverage(strategy, options):
+            self._all.append(SeededRank(graph, options))
+        self.seeded = self._all[-1] if isinstance(self._all[-1], SeededRank) else None
+        if replay:
+            self._replay()
+
+    def discovered(self, page: int, url: str, source: Visit | None) -> None:
+        self.strategy.discovered(page, url, source)
+        if self._prior and (rank := self._prior.get(url.partition("#")[0])) is not None:
+            self.strategy.recalled(page, rank)
+
+    def started(self, page: int) -> None:
+        for each in self._all:
+            each.started(page)
+
+    def visited(self, visit: Visit) -> None:
+        for each in self._all:
+            each.visited(visit)
+
+    def hand_over(self, page: int) -> list[Sequence[float]]:
+        self._graph.pages.touch(page)
+        return [each.hand_over(page) for each in self._all]
+
+    def receive(self, page: int, shares: Sequence[Sequence[float]]) -> None:
+        self._graph.pages.touch(page)
+        for each, share in zip(self._all, shares, strict=True):
+            each.receive(page, share)
+
+    def due(self) -> list[Strategy]:
+        return [each for each in self._all if each.refresh_due()]
+
+    def refresh(self, strategies: list[Strategy]) -> Iterator[None]:
+        for each in strategies:
+            for _ in each.refresh():
+                self._all_changed()
+                yield
+            self._all_changed()
+
+    def _all_changed(self) -> None:
+        for name, table in self._graph.state.tables.items():
+            table.changed_columns.update(
+                column for column in table.columns if PREFIX in name or PREFIX in column
+            )
+
+    def _forget(self) -> None:
+        state, pages = self._graph.state, self._graph.pages
+        state.values.pop("strategy", None)
+        state.tables = {name: each for name, each in state.tables.items() if PREFIX not in name}
+        for name in [name for name in pages.columns if PREFIX in name]:
+            pages.drop(name)
+
+    def _replay(self) -> None:
+        """Show a new strategy the crawl so far, in the order in which it happened."""
+        graph, urls = self._graph, self._graph.urls()
+        known = bytearray(len(graph))
+
+        def discover(page: int, source: Visit | None) -> None:
+            if not known[page]:
+                known[page] = True
+                self.discovered(page, urls[page], source)
+                if graph.flags[page] & SEED:
+                    self.started(page)
+                while page in graph.redirects and not graph.flags[page] & FETCHED:
+                    target = graph.redirects[page]
+                    discover(target, source)
+                    self.receive(target, self.hand_over(page))
+                    page = target
+
+        for page in range(len(graph)):
+            if graph.flags[page] & SEED:
+                discover(page, None)
+        for page, links in graph.links():
+            discover(page, None)
+            visit = Visit(page, self.strategy.scores[page], url=urls[page], links=links)
+            for target in links:
+                discover(target, visit)
+            self.visited(visit)
+            for target in links.keys() & graph.redirects.keys():
+                if not graph.flags[target] & FETCHED:
+                    self.receive(graph.resolve(target), self.hand_over(target))
+        for page in range(len(graph)):
+            discover(page, None)
+        for _ in self.refresh(self._all):
+            pass

@@ -1,0 +1,105 @@
+"""Requests as numbered tickets, and the keys that put them in order."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scrapy_strategies.frontier.state import Names, State, view
+
+# Tiers order the tickets of one priority. TURN is a lane of its own, served in alternation.
+FIRST, SCORED, POSTPONED, TURN = range(4)
+
+# Bits of Tickets.flags.
+OPEN = 1  # waiting or leased
+START = 2  # came from start()
+PAID = 4  # costs its site no budget: a retry, a redirect, or paid for already
+UNSAVED = 8  # its request exists in memory only
+EXPANDED = 16  # everything that its callback yielded has been queued
+
+# A key is one integer, and the smallest goes first. From the top: priority, tier, rank of the
+# score, page, ticket.
+TICKET_MASK = (1 << 32) - 1
+TIER_SHIFT = 117
+PRIORITY_SHIFT = TIER_SHIFT + 2
+_PRIORITY_LIMIT = (1 << 63) - 1
+
+# Scores are compared to 12 digits, so that sums that differ only by rounding are ties.
+_DROPPED_BITS = 12
+_HALF_STEP = 1 << (_DROPPED_BITS - 1)
+_MAGNITUDE = (1 << 63) - 1
+_ZERO_RANK = 1 << 52
+
+
+class Tickets:
+    """Tickets are numbered from 1 in order of arrival; 0 stands for none."""
+
+    def __init__(self, state: State, scores: array[float]) -> None:
+        self.table = table = state.table("tickets")
+        self.page = table.column("page", "I", fixed=True)
+        self.slot = table.column("slot", "I", fixed=True)
+        self.priority = table.column("priority", "q", fixed=True)
+        self.depth = table.column("depth", "I")
+        self.tier = table.column("tier", "B")
+        self.flags = table.column("flags", "B")
+        self.slots = Names(state, "slot_names")
+        if not table.size:
+            table.add_row()
+        #: Where each ticket is queued: its current key, the run that holds it, or None.
+        self.place: list[object] = [None] * table.size
+        self._scores = scores
+        scratch = memoryview(bytearray(8))
+        self._as_float, self._as_bits = scratch.cast("d"), scratch.cast("q")
+
+    def add(self, page: int, slot: str, priority: int, depth: int, tier: int, flags: int) -> int:
+        ticket = self.table.add_row()
+        self.page[ticket] = page
+        self.slot[ticket] = self.slots.number(slot)
+        if priority:
+            self.priority[ticket] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
+        self.depth[ticket] = depth
+        self.tier[ticket] = tier
+        self.flags[ticket] = flags | OPEN
+        self.place.append(None)
+        return ticket
+
+    def mark(self, ticket: int, flag: int) -> None:
+        self.flags[ticket] |= flag
+        self.table.touch(ticket)
+
+    def close(self, ticket: int) -> None:
+        self.flags[ticket] = 0
+        self.table.touch(ticket)
+
+    def having(self, flag: int) -> NDArray[np.intp]:
+        return np.flatnonzero(view(self.flags) & flag)
+
+    def rank(self, score: float) -> int:
+        """Map a score to a whole number that is smaller for a better score."""
+        self._as_float[0] = score
+        bits = self._as_bits[0]
+        if bits >= 0:
+            return _ZERO_RANK - ((bits + _HALF_STEP) >> _DROPPED_BITS)
+        return _ZERO_RANK + (((bits & _MAGNITUDE) + _HALF_STEP) >> _DROPPED_BITS)
+
+    def key(self, ticket: int) -> int:
+        tier: int = self.tier[ticket]
+        group: int = tier - 4 * self.priority[ticket]
+        if tier in (FIRST, TURN):
+            return (group << TIER_SHIFT) | ticket
+        page: int = self.page[ticket]
+        return (((group << 53) | self.rank(self._scores[page])) << 64) | (page << 32 | ticket)
+
+    def sort(self, tickets: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.intp]:
+        """Return the order of ascending *tickets* by group, then as ``key`` would have it."""
+        tiers = view(self.tier)[tickets]
+        scored = (tiers == SCORED) | (tiers == POSTPONED)
+        pages = view(self.page)[tickets]
+        bits = view(self._scores)[pages].view(np.int64)
+        steps = ((bits & _MAGNITUDE) + _HALF_STEP) >> _DROPPED_BITS
+        ranks = np.where(bits < 0, steps, -steps)
+        priorities = view(self.priority)[tickets]
+        return np.lexsort((pages * scored, ranks * scored, tiers, -priorities, groups))

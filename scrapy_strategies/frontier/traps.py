@@ -1,0 +1,188 @@
+"""Noticing families of URLs that grow without leading anywhere.
+
+A new page joins a family by how its URL differs from that of the page that links to it. A
+family is suspected once several of its pages have led to nothing but more of the same.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import defaultdict
+from zlib import crc32
+
+from scrapy_strategies.frontier.graph import Graph, Visit
+from scrapy_strategies.urls import without_credentials
+
+logger = logging.getLogger(__name__)
+
+STRIKES = 3
+CROWD = 100
+WARN_AFTER = 50
+_NAMED_IN_LOG = 20
+_RECENT = 4096
+
+# The kind of a family is in the low two bits of its number.
+COUNTER, LENGTHENING, FILTERS = 1, 2, 3
+_KINDS = {
+    COUNTER: "a number that counts on and on",
+    LENGTHENING: "a path that keeps getting longer",
+    FILTERS: "combinations of the same few values",
+}
+_NUMBER = re.compile(r"([0-9]{1,18})")
+_WORD = re.compile(r"[^\W_]+")
+
+
+def _family(kind: int, name: str) -> int:
+    return crc32(name.encode(errors="replace")) & ~3 | kind
+
+
+class TrapGuard:
+    def __init__(self, graph: Graph, *, postpones: bool) -> None:
+        self.postpones = postpones
+        self.suspected = 0
+        self._graph = graph
+        self._family = graph.pages.column("trap_family", "I")
+        self._families = graph.state.table("trap_families")
+        self._numbers = self._families.column("family", "I", fixed=True)
+        self._strikes = self._families.column("strikes", "B")
+        self._rows = {self._numbers[row]: row for row in range(self._families.size)}
+        # Steps and query values seen lately, by hash: a cache that is saved with the job.
+        self._recent_table = graph.state.table("trap_recent")
+        self._recent = self._recent_table.column("hash", "I")
+        self._recent_table.resize(_RECENT)
+        self._named: set[int] = set()
+        self._fetched_suspects = 0
+
+    def suspects(self, page: int) -> bool:
+        row = self._rows.get(self._family[page])
+        return row is not None and self._strikes[row] >= STRIKES
+
+    def inspect(self, visit: Visit) -> None:
+        """Sort the pages that *visit* has found into families, and judge its own."""
+        own = self._family[visit.page]
+        if not visit.found and not own:
+            return
+        if not self.postpones and self.suspects(visit.page):
+            self._warn(visit)
+        parent = visit.url.partition("#")[0]
+        productive, repeats = self._sort_found(parent, visit.found)
+        if not own:
+            return
+        kind = own & 3
+        if kind == LENGTHENING:
+            if own in repeats:
+                self._strike(own, parent)
+        elif productive:
+            self._pardon(own)
+        elif kind == FILTERS or own in repeats:
+            self._strike(own, parent)
+
+    def _sort_found(self, parent: str, found: list[tuple[int, str]]) -> tuple[bool, set[int]]:
+        """Return whether any page is really new, and the families that *parent* has added to."""
+        crowds = self._crowds(found) if len(found) >= CROWD else {}
+        pieces = _NUMBER.split(parent)
+        shape, numbers = pieces[::2], pieces[1::2]
+        path = parent.partition("?")[0]
+        folders = (path + "/", path[: path.rfind("/") + 1])
+        site = str(self._graph.site[found[0][0]]) if found else ""
+        productive, families = False, set()
+        for page, full_url in found:
+            url = full_url.partition("#")[0]
+            family, derived = crowds.get(page, 0), False
+            if not family and "&" in url and url.startswith(path + "?"):
+                family = self._recombination(path, url)
+            if not family and numbers:
+                pieces = _NUMBER.split(url)
+                if pieces[::2] == shape:
+                    family = self._repeated_step(shape, numbers, pieces[1::2])
+                elif pieces[1::2] == numbers:
+                    derived = True  # another view of the same day or record
+            if not family:
+                productive = productive or not derived
+                family = self._lengthening(site, folders, url)
+            if family:
+                self._family[page] = family
+                families.add(family)
+        return productive, families
+
+    def _seen_before(self, text: str) -> bool:
+        code = crc32(text.encode(errors="replace"))
+        cell = code % _RECENT
+        if self._recent[cell] == code:
+            return True
+        self._recent[cell] = code
+        self._recent_table.touch(cell)
+        return False
+
+    def _repeated_step(self, shape: list[str], before: list[str], after: list[str]) -> int:
+        name = "0".join(shape)
+        step = [int(new) - int(old) for old, new in zip(before, after, strict=True) if old != new]
+        return _family(COUNTER, name) if self._seen_before(f"{name} {step}") else 0
+
+    def _recombination(self, path: str, url: str) -> int:
+        pairs = url[len(path) + 1 :].split("&")
+        seen = [self._seen_before(f"{path} {pair}") for pair in pairs]
+        return _family(FILTERS, path) if all(seen) else 0
+
+    @staticmethod
+    def _lengthening(site: str, folders: tuple[str, str], url: str) -> int:
+        if url.startswith(folders[0]):
+            added = url[len(folders[0]) :]
+        elif not url.startswith(folders[1]) or "/" not in (added := url[len(folders[1]) :]):
+            return 0
+        added = added.partition("?")[0].strip("/")
+        # Numbered folders inside numbered folders are dates and real hierarchies.
+        return 0 if not added or added.isdigit() else _family(LENGTHENING, f"{site} {added}")
+
+    @staticmethod
+    def _crowds(found: list[tuple[int, str]]) -> dict[int, int]:
+        """Find large groups of links that are spelled with far fewer words than they are many."""
+        groups: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+        for page, url in found:
+            path, mark, _ = url.partition("?")
+            folders = path.split("/")
+            groups[path if mark else f"{folders[:4]} {len(folders)}"].append((page, url))
+        crowds: dict[int, int] = {}
+        for name, group in groups.items():
+            if len(group) >= CROWD:
+                words = set(_WORD.findall(" ".join([url for _, url in group])))
+                if 2 * len(words) <= len(group):
+                    crowds.update(dict.fromkeys(dict(group), _family(FILTERS, name)))
+        return crowds
+
+    def _strike(self, family: int, url: str) -> None:
+        row = self._rows.get(family)
+        if row is None:
+            row = self._rows[family] = self._families.add_row()
+            self._numbers[row] = family
+        if self._strikes[row] >= STRIKES:
+            return
+        self._strikes[row] += 1
+        self._families.touch(row)
+        if self._strikes[row] == STRIKES and self.postpones and family not in self._named:
+            self._named.add(family)
+            self.suspected += 1
+            level = logging.INFO if self.suspected <= _NAMED_IN_LOG else logging.DEBUG
+            logger.log(
+                level,
+                "Suspected trap (%s): postponing pages like %s",
+                _KINDS[family & 3],
+                without_credentials(url),
+            )
+
+    def _pardon(self, family: int) -> None:
+        row = self._rows.get(family)
+        if row is not None and self._strikes[row]:
+            self._strikes[row] = 0
+            self._families.touch(row)
+
+    def _warn(self, visit: Visit) -> None:
+        self._fetched_suspects += 1
+        if self._fetched_suspects == WARN_AFTER:
+            logger.warning(
+                "The crawl seems to be in a trap (%s) at %s. "
+                "STRATEGY_TRAP_GUARD = True postpones such pages.",
+                _KINDS[self._family[visit.page] & 3],
+                without_credentials(visit.url),
+            )

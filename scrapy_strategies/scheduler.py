@@ -1,0 +1,149 @@
+"""The Scrapy schedulers: one for each order, and their base class."""
+
+from __future__ import annotations
+
+import logging
+from typing import ClassVar, Self
+
+from scrapy import Request, Spider
+from scrapy.core.scheduler import BaseScheduler
+from scrapy.crawler import Crawler
+from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
+from twisted.internet.defer import Deferred
+
+from scrapy_strategies import _engine, middleware
+from scrapy_strategies.crawl.dispatch import Dispatcher
+from scrapy_strategies.crawl.intake import Intake, Origin
+from scrapy_strategies.crawl.job import Job, Plan
+from scrapy_strategies.crawl.keys import Keys
+from scrapy_strategies.crawl.progress import Progress
+from scrapy_strategies.crawl.repeats import Repeats
+from scrapy_strategies.crawl.shard import Shard
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.settings import read_options, warn_of_leftovers
+from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.strategies.breadth_first import BreadthFirst
+from scrapy_strategies.strategies.depth_first import DepthFirst
+from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
+from scrapy_strategies.strategies.opic import Opic
+from scrapy_strategies.strategies.pagerank import PartialPageRank
+
+logger = logging.getLogger(__name__)
+
+
+def _is_not_refusal(record: logging.LogRecord) -> bool:
+    """A refusal has had its line in the log, which a traceback would only bury."""
+    return not (record.exc_info and isinstance(record.exc_info[1], StrategyError))
+
+
+class StrategyScheduler(BaseScheduler):
+    """Fetches pages in the order of ``strategy``. Subclass it to run an order of your own."""
+
+    strategy: ClassVar[type[Strategy]]
+    supports_skip_dupefilter_once = True
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        # Refusals belong here: by the time of open(), Scrapy would empty a feed as it closes.
+        try:
+            return cls(crawler)
+        except StrategyError as error:
+            logger.error("%s", error)
+            logging.getLogger("asyncio").addFilter(_is_not_refusal)
+            raise
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.crawler = crawler
+        assert crawler.spider is not None
+        options = read_options(crawler.settings)
+        warn_of_leftovers(crawler.settings)
+        if crawler.settings["JOBDIR"]:
+            raise StrategyError("JOBDIR is not supported.")
+        plan = Plan(crawler, crawler.spider, self.strategy, options, {})
+        self._job = job = Job(plan, Shard(plan.frontier(), plan.spider))
+        keys = Keys(crawler)
+        self._repeats = repeats = Repeats(crawler, keys)
+        self._dispatcher = dispatcher = Dispatcher(job, repeats)
+        self._tracker = dispatcher.tracker
+        self._intake = Intake(crawler, job, keys, repeats, dispatcher.pauses)
+        self._progress = Progress(job)
+        middleware.install(crawler, repeats)
+        _engine.watch_leases(crawler, self._tracker)
+
+    def open(self, spider: Spider) -> Deferred[None] | None:
+        _engine.wrap_start(self.crawler, self._dispatcher.starts.read)
+        self._job.open()
+        self._progress.open()
+        self._log_fast_paths()
+        return self._repeats.dupefilter.open()
+
+    def close(self, reason: str) -> Deferred[None] | None:
+        return deferred_from_coro(self._close(reason))
+
+    def __len__(self) -> int:
+        return sum(shard.frontier.waiting for shard in self._job.shards)
+
+    def has_pending_requests(self) -> bool:
+        return self._job.has_pending_requests()
+
+    def enqueue_request(self, request: Request) -> bool:
+        arriving = self._tracker.arriving
+        if arriving is not None and arriving[0] is request:
+            return self._intake.admit(*arriving)
+        origin = Origin.START if self._dispatcher.starts.current is request else Origin.INJECTED
+        return self._intake.admit(request, origin, None)
+
+    def next_request(self) -> Request | None:
+        return self._dispatcher.next_request()
+
+    async def _close(self, reason: str) -> None:
+        self._dispatcher.close()
+        self._progress.close()
+        await self._job.close(reason)
+        await ensure_awaitable(self._repeats.dupefilter.close(reason))
+
+    def _log_fast_paths(self) -> None:
+        repeats = self._repeats
+        if obstacle := repeats.obstacle():
+            dropping = f"off, because {obstacle}"
+        elif repeats.foreign_middleware is not None:
+            name = type(repeats.foreign_middleware).__name__
+            dropping = f"on, after {name}, for which NewLinkExtractor keeps known links"
+        else:
+            dropping = "on"
+        logger.info(
+            "Order: %s. Early dropping of repeats: %s. Waiting requests: %s.",
+            self.strategy.__name__,
+            dropping,
+            self._job.keeping,
+        )
+
+
+class DepthFirstScheduler(StrategyScheduler):
+    """Follows each line of links to its end."""
+
+    strategy = DepthFirst
+
+
+class BreadthFirstScheduler(StrategyScheduler):
+    """Fetches level by level."""
+
+    strategy = BreadthFirst
+
+
+class PartialPageRankScheduler(StrategyScheduler):
+    """Fetches the page with the highest PageRank in the graph seen so far."""
+
+    strategy = PartialPageRank
+
+
+class OpicScheduler(StrategyScheduler):
+    """Fetches the page that has been paid the most cash by the pages that link to it."""
+
+    strategy = Opic
+
+
+class LargeSiteFirstScheduler(StrategyScheduler):
+    """Fetches from the site with the most waiting pages."""
+
+    strategy = LargeSiteFirst

@@ -1,0 +1,1 @@
+"""The crawl orders, one to a file: page numbers in, scores out."""

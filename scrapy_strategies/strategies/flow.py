@@ -1,0 +1,125 @@
+"""PageRank as rank that flows along the links seen so far.
+
+Rank enters at some pages, and each fetched page passes on ``DAMPING`` of all that it receives.
+Once the flow has settled, rank over total rank is PageRank whose random jump goes to the pages
+where rank enters. Every step in between is a lower bound on the same scale, which makes a
+recomputation start warm, and lets it pause at any point while the crawl goes on.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from scrapy_strategies.frontier.graph import FETCHED, Graph, Visit
+from scrapy_strategies.frontier.state import view
+from scrapy_strategies.strategies.base import PREFIX
+
+DAMPING = 0.85
+SLICE_LINKS = 100_000
+# Settling stops when a sweep moves less than this share of the rank. It is EXACT unless that
+# takes more than EXACT_WORK link updates.
+EXACT, ROUGH = 1e-11, 1e-3
+EXACT_WORK = 500_000
+
+
+def refresh_interval(graph: Graph) -> int:
+    """Return after how many fetched pages a pass over the whole graph has been paid for."""
+    return max(1, graph.counts["fetched"] // 20, len(graph) // 200)
+
+
+class Flow:
+    def __init__(self, graph: Graph, name: str, rank: array[float], floor: float = 0.0) -> None:
+        """*floor* is the rank that enters at every page."""
+        self.rank = rank
+        self._graph = graph
+        self._floor = floor
+        self._rows = graph.state.table(PREFIX + name)
+        self._passed_on = self._rows.column("passed_on", "d")
+        memory = graph.state.values.setdefault("strategy", {})
+        self._sums: dict[str, float] = memory.setdefault(name, {"received": 0.0, "passed_on": 0.0})
+
+    def add(self, page: int, amount: float) -> None:
+        self.rank[page] += amount
+        self._sums["received"] += amount
+
+    def withdraw(self, page: int) -> float:
+        """Take what a page that is not fetched here has received through links."""
+        amount = self.rank[page] - self._floor
+        self.add(page, -amount)
+        return amount
+
+    def push(self, visit: Visit) -> None:
+        """Pass on the rank of a page that has just been fetched."""
+        rank = self.rank
+        amount = self._passed_on[self._rows.add_row()] = rank[visit.page]
+        self._sums["passed_on"] += amount
+        if total_weight := sum(visit.links.values()):
+            self._sums["received"] += DAMPING * amount
+            share = DAMPING * amount / total_weight
+            for page, weight in visit.links.items():
+                rank[page] += share * weight
+
+    def fetched_share(self) -> float:
+        """Return a lower bound on the share of the whole graph's rank that fetched pages hold.
+
+        They hold at least what they have passed on. The rest can grow to no more than
+        ``1 / (1 - DAMPING)`` times itself, whatever the unseen links are.
+        """
+        held = self._sums["passed_on"]
+        at_large = max(self._sums["received"] - held, 0.0) / (1 - DAMPING)
+        return max(held / (held + at_large) - 1e-9, 0.0) if held else 0.0
+
+    def settle(self, rough: float = ROUGH) -> Iterator[None]:
+        """Pass on what fetched pages have received since, until little is left."""
+        graph = self._graph
+        offsets = np.zeros(self._rows.size + 1, dtype=np.int64)
+        np.cumsum(view(graph.degrees)[: self._rows.size], out=offsets[1:])
+        # Rows count as links, so that a slice of pages without links is bounded too.
+        effort = offsets + np.arange(len(offsets))
+        cuts = np.searchsorted(effort, np.arange(0, effort[-1], SLICE_LINKS)).tolist()
+        slices = list(pairwise(sorted({*cuts, self._rows.size})))
+        old = np.fromiter(graph.redirects, dtype=np.intp)
+        new = np.fromiter(map(graph.resolve, graph.redirects), dtype=np.intp)
+        work = 0
+        while True:
+            self._follow_redirects(old, new)
+            moved = 0.0
+            for start, end in slices:
+                moved += self._sweep(start, end, int(offsets[start]), int(offsets[end]))
+                yield
+            work += int(effort[-1]) + 2000
+            if moved <= self._sums["passed_on"] * (EXACT if work < EXACT_WORK else rough):
+                self._follow_redirects(old, new)
+                return
+
+    def _follow_redirects(self, old: np.ndarray, new: np.ndarray) -> None:
+        if len(old):
+            graph, rank = self._graph, view(self.rank)
+            unfetched = view(graph.flags)[old] & FETCHED == 0
+            old, new = old[unfetched], new[unfetched]
+            earned = rank[old] - self._floor
+            rank[old] = self._floor
+            np.add.at(rank, new, earned)
+
+    def _sweep(self, start: int, end: int, first_link: int, end_link: int) -> float:
+        graph, rank = self._graph, view(self.rank)
+        passed_on = view(self._passed_on)[start:end]
+        degrees = view(graph.degrees)[start:end]
+        current = rank.take(view(graph.sources)[start:end])
+        fresh = current - passed_on
+        passed_on[:] = current
+        shares = np.repeat(fresh * DAMPING / np.maximum(degrees, 1), degrees)
+        first_weighted = graph.counts.get("first_weighted", end_link)
+        if first_weighted < end_link:
+            begin = max(first_link, first_weighted)
+            weights = view(graph.weights)[begin - first_weighted : end_link - first_weighted]
+            shares[begin - first_link :] *= weights
+        np.add.at(rank, view(graph.targets)[first_link:end_link].astype(np.intp), shares)
+        moved = float(fresh.sum())
+        self._sums["passed_on"] += moved
+        self._sums["received"] += float(shares.sum())
+        return moved

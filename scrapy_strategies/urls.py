@@ -1,0 +1,48 @@
+"""Quick answers about URLs, equal to those of Scrapy's slower general functions."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+import tldextract
+from w3lib.url import canonicalize_url
+
+# An origin, then a path that canonicalize_url leaves as it is, then any fragment.
+_PLAIN_URL = re.compile(
+    r"(https?://[A-Za-z0-9.\-]+(?::[0-9]+)?)((?:/(?!\.)[\w.~!$&()*+,=:@\-]*)+)(?:#[!-~]*)?",
+    re.ASCII,
+)
+_CREDENTIALS = re.compile(r"^([A-Za-z][\w+.\-]*://)[^/?#]*@")
+_registrable = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
+
+
+@lru_cache(maxsize=32768)
+def _origin(origin: str) -> tuple[str, str]:
+    return canonicalize_url(origin + "/")[:-1], host_of(origin)
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def canonical_and_host(url: str) -> tuple[str, str]:
+    if match := _PLAIN_URL.fullmatch(url):
+        origin, host = _origin(match[1])
+        return origin + match[2], host
+    return canonicalize_url(url), host_of(url)
+
+
+@lru_cache(maxsize=32768)
+def domain_of(host: str) -> str:
+    return _registrable(host).top_domain_under_public_suffix or host
+
+
+def site_of(host: str, kind: str) -> str:
+    """Return the site that *host* belongs to when ``STRATEGY_SITE`` is *kind*."""
+    return host if kind == "host" else domain_of(host)
+
+
+def without_credentials(url: str) -> str:
+    return _CREDENTIALS.sub(r"\1", url) if "@" in url else url

@@ -1,0 +1,138 @@
+"""Running crawls, in this process and in others."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from scrapy import signals
+from scrapy.crawler import Crawler, CrawlerRunner
+from scrapy.settings import Settings
+
+from tests.spiders import Follow
+
+ROOT = Path(__file__).parent.parent
+STOCK = "scrapy.core.scheduler.Scheduler"
+CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
+ORDERS = [*CLASSIC]
+every_order = pytest.mark.parametrize("order", ORDERS)
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1}
+
+
+def scheduler(order):
+    return (
+        order
+        if not isinstance(order, str) or "." in order
+        else f"scrapy_strategies.{order}Scheduler"
+    )
+
+
+@dataclass
+class Result:
+    items: list
+    fetched: list
+    stats: dict
+    seconds: float
+    crawler: Crawler
+
+    @property
+    def pages(self):
+        return sorted(item["page"] for item in self.items)
+
+    @property
+    def sorted_items(self):
+        return sorted(self.items, key=repr)
+
+
+async def crawl(web, order, spider=Follow, settings=None, **arguments):
+    merged = Settings()
+    merged.setmodule("tests.settings")
+    merged.update({"SCHEDULER": scheduler(order), "TEST_PROXY": web.address, "SPIDER_MODULES": []})
+    merged.update(settings or {})
+    merged["DOWNLOADER_MIDDLEWARES"]["tests.spiders.ViaProxy"] = 10
+    runner = CrawlerRunner(merged)
+    crawler = runner.create_crawler(spider)
+    items = []
+
+    def collect(item):
+        items.append(item)
+
+    crawler.signals.connect(collect, signals.item_scraped)
+    web.hits.clear()
+    began = time.monotonic()
+    await runner.crawl(crawler, **arguments)
+    stats = crawler.stats.get_stats()
+    return Result(items, web.fetched(), stats, time.monotonic() - began, crawler)
+
+
+async def same_as_stock(web, order, spider=Follow, settings=None, **arguments):
+    stock = await crawl(web, STOCK, spider, settings, **arguments)
+    ours = await crawl(web, order, spider, settings, **arguments)
+    assert stock.items
+    assert ours.sorted_items == stock.sorted_items
+    assert ours.stats["finish_reason"] == stock.stats["finish_reason"]
+    return ours, stock
+
+
+def environment(**extra):
+    return {
+        **os.environ,
+        "SCRAPY_SETTINGS_MODULE": "tests.settings",
+        "PYTHONPATH": str(ROOT),
+        **extra,
+    }
+
+
+def scrapy(*arguments, check=True, **options):
+    options.setdefault("env", environment())
+    command = [sys.executable, "-m", "scrapy", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def crawl_arguments(web, order, spider="follow", *more, **settings):
+    settings = {"SCHEDULER": scheduler(order), "TEST_PROXY": web.address, **settings}
+    pairs = [part for key, value in settings.items() for part in ("-s", f"{key}={value}")]
+    return ["crawl", spider, *pairs, *map(str, more)]
+
+
+def launch(arguments, log, **options):
+    options.setdefault("env", environment())
+    with open(log, "a") as file:
+        command = [sys.executable, "-m", "scrapy", *arguments]
+        return subprocess.Popen(command, stdout=file, stderr=file, **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+def read_pages(*feeds):
+    lines = (line for feed in feeds for line in Path(feed).read_text().splitlines())
+    return sorted(json.loads(line)["page"] for line in lines)
+
+
+def random_site(seed, size=60, hosts=1, most_links=6):
+    """Return the start page and the links of a site on which every page can be reached."""
+    rng = random.Random(seed)
+    names = [f"h{rng.randrange(hosts)}/p{number}" for number in range(size)]
+    links = {page: rng.choices(names, k=rng.randrange(most_links)) for page in names}
+    for number in range(1, size):
+        parent = links[names[rng.randrange(number)]]
+        parent.insert(rng.randint(0, len(parent)), names[number])
+    return names[0], links
+
+
+def require(available, what):
+    """Skip a test for want of *what*, except in CI, which installs everything."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
