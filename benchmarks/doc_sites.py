@@ -1,0 +1,49 @@
+"""Whole crawls of three documentation sites, which must give the items that stock Scrapy gets."""
+
+import sys
+from statistics import geometric_mean
+
+from benchmarks.harness import ORDERS, STOCK, STOCK_SIMPLE, crawl, heading, ours, rate, row
+from benchmarks.server import serving
+from benchmarks.sites import SITES, spider_arguments
+
+CASES = {
+    "CrawlSpider": ("Rules", {}),
+    "response.follow": ("Follow", {}),
+    "our LinkExtractor": ("Rules", {"extractor": "scrapy_strategies.LinkExtractor"}),
+    "NewLinkExtractor": ("Rules", {"extractor": "scrapy_strategies.NewLinkExtractor"}),
+}
+
+
+def main(sites=SITES):
+    heading("Pages/s over stock's")
+    ratios = {}
+    with serving() as address:
+        for site in sites:
+            arguments = spider_arguments(site, address)
+            stock = {
+                spider: max(
+                    (crawl(spider, settings, **arguments) for settings in (STOCK, STOCK_SIMPLE)),
+                    key=rate,
+                )
+                for spider in ("Rules", "Follow")
+            }
+            for case, (spider, extra) in CASES.items():
+                runs = [crawl(spider, ours(order), **arguments, **extra) for order in ORDERS]
+                baseline = stock[spider]
+                for order, run in zip(ORDERS, runs, strict=True):
+                    assert run["items"] == baseline["items"], f"{site}, {case}, {order}"
+                ratios[site, case] = [baseline["seconds"] / run["seconds"] for run in runs]
+                pages = f"{len(baseline['fetches'])} pages, stock {rate(baseline):.0f}/s"
+                row(f"{site}, {case} ({pages})", ratios[site, case])
+    for label, cases in [
+        ("Spider unchanged", ["CrawlSpider", "response.follow"]),
+        ("Extractor swapped", ["our LinkExtractor"]),
+        ("No requests for known links", ["NewLinkExtractor"]),
+    ]:
+        columns = zip(*(ratios[site, case] for site in sites for case in cases), strict=True)
+        row(f"**{label}**, geometric mean", map(geometric_mean, columns))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or SITES)

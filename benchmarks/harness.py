@@ -1,0 +1,54 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+
+CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
+ORDERS = os.environ.get("ORDERS", "").split() or [*CLASSIC]
+STOCK = {}
+STOCK_SIMPLE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
+
+
+def ours(order):
+    return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler"}
+
+
+def start(module, job):
+    command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def result(process):
+    output = process.communicate()[0]
+    if process.returncode:
+        sys.exit(f"{process.args} failed")
+    return json.loads(output)
+
+
+def start_crawl(spider, settings, **arguments):
+    return start("spiders", {"spider": spider, "settings": settings, "arguments": arguments})
+
+
+def crawl(spider, settings, **arguments):
+    return result(start_crawl(spider, settings, **arguments))
+
+
+def rate(run):
+    return len(run["fetches"]) / run["seconds"]
+
+
+def steady_rate(fetches, skip=0.2):
+    """Return pages a second, leaving out the first and the last of them."""
+    times = sorted(fetch[0] for fetch in fetches)
+    times = times[int(len(times) * skip) : int(len(times) * (1 - skip / 2))]
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+def heading(title, columns=ORDERS):
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}", flush=True)
+
+
+def row(label, values, style="{:.2f}"):
+    print(f"| {label} | {' | '.join(style.format(value) for value in values)} |", flush=True)

@@ -1,0 +1,99 @@
+"""A scheduler alone, in a real engine that is not running: ``python -m benchmarks.probe JSON``."""
+
+import asyncio
+import gc
+import json
+import sys
+import time
+from pathlib import Path
+
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.link import Link
+from scrapy.spiders import CrawlSpider, Rule
+
+
+class Rules(CrawlSpider):
+    name = "probe"
+    rules = [Rule()]
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+
+class Probe:
+    async def open(self, settings):
+        quiet = {"TWISTED_REACTOR_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
+        self.crawler = crawler = Crawler(Rules, quiet | settings)
+        crawler.spider = crawler._create_spider()
+        crawler._apply_settings()
+        crawler.engine = ExecutionEngine(crawler)
+        await crawler.engine.open_spider_async(close_if_idle=False)
+        self.scheduler = crawler.engine.scheduler
+        self.tracker = getattr(self.scheduler, "_tracker", None)
+        if self.tracker:
+            async for _ in crawler.engine._start:
+                pass
+        self.made = 0
+        self.response = Response("http://host.test/")
+
+    def requests(self, count, hosts):
+        """Return requests as a CrawlSpider makes them: 65-byte URLs, and 20 to a Referer."""
+        made = []
+        for n in range(self.made, self.made + count):
+            url = f"http://www.host{n % hosts:05}.test/catalogue/category/product-{n:09}.html"
+            request = self.crawler.spider._build_request(0, Link(url, f"Product number {n}"))
+            request.headers["Referer"] = f"http://www.host.test/catalogue/{n // 20:034}"
+            request.meta["depth"], request.parent_id = 3, (1 << 100) + n // 20
+            made.append(request)
+        self.made += count
+        return made[::-1]
+
+    async def put(self, count, hosts):
+        """Return the seconds spent in the scheduler, and in what it does between requests."""
+        seconds = 0.0
+        for done in range(0, count, 1000):
+            requests = self.requests(min(1000, count - done), hosts)
+            began = time.perf_counter()
+            while requests:
+                self.scheduler.enqueue_request(requests.pop())
+            if self.tracker:
+                self.scheduler._job.peek(None)  # sorts them in, as the engine's next call would
+            await asyncio.sleep(0)
+            seconds += time.perf_counter() - began
+        return seconds
+
+    async def take(self, count):
+        began = time.perf_counter()
+        for done in range(count):
+            request = self.scheduler.next_request()
+            if self.tracker:  # ours also has work to do when a request ends
+                self.tracker.downloaded(request, self.response)()
+            if not done % 100:
+                await asyncio.sleep(0)
+        return time.perf_counter() - began
+
+
+async def main(job):
+    probe = Probe()
+    began = time.perf_counter()
+    empty = resident_bytes()
+    await probe.open(job["settings"])
+    figures = {"open_seconds": time.perf_counter() - began, "resumed": len(probe.scheduler)}
+    figures["resumed_bytes"] = resident_bytes() - empty
+    if count := job.get("put"):
+        before = resident_bytes()
+        figures["in"] = await probe.put(count, job["hosts"]) / count
+        await asyncio.sleep(job.get("settle", 0))
+        figures["bytes"] = (resident_bytes() - before) / count
+    if count := job.get("take"):
+        figures["out"] = await probe.take(count) / count
+    await probe.crawler.engine.close_async()
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(json.loads(sys.argv[1])))

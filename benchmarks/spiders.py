@@ -1,0 +1,110 @@
+"""One timed crawl: ``python -m benchmarks.spiders JSON`` prints its figures as JSON."""
+
+import json
+import re
+import sys
+import time
+
+import scrapy
+from scrapy import signals
+from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.spiders import CrawlSpider, Rule
+from scrapy.utils.misc import load_object
+
+
+class ViaProxy:
+    def __init__(self, proxy):
+        self.proxy = proxy
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler.settings["BENCH_PROXY"])
+
+    def process_request(self, request):
+        request.meta["proxy"] = self.proxy
+
+
+def item(response):
+    title = response.xpath("/html/head/title/text()").get()
+    return {"url": response.url.partition("#")[0], "title": title}
+
+
+class Rules(CrawlSpider):
+    name = "rules"
+
+    def __init__(self, first, inside="", extractor="scrapy.linkextractors.LinkExtractor"):
+        self.start_urls = [first]
+        links = load_object(extractor)(allow="^" + re.escape(inside))
+        self.rules = [Rule(links, callback="parse_page", follow=True)]
+        super().__init__()
+
+    def parse_page(self, response):
+        yield item(response)
+
+
+class Follow(scrapy.Spider):
+    name = "follow"
+    inside = ""
+
+    async def start(self):
+        yield scrapy.Request(self.first)
+
+    def parse(self, response):
+        if isinstance(response, scrapy.http.HtmlResponse):
+            yield item(response)
+            for href in response.css("a::attr(href)").getall():
+                if response.urljoin(href).startswith(self.inside):
+                    yield response.follow(href, self.parse)
+
+
+class StartList(Follow):
+    name = "list"
+    hosts = 1
+
+    async def start(self):
+        for number in range(self.pages):
+            yield scrapy.Request(f"http://h{number % self.hosts}.test/leaf/{number}")
+
+
+def main():
+    job = json.loads(sys.argv[1])
+    settings = {
+        "LOG_LEVEL": "WARNING",
+        "TELNETCONSOLE_ENABLED": False,
+        "REMOTE_CONTROL_ENABLED": False,
+        **job["settings"],
+    }
+    if "BENCH_PROXY" in settings:
+        settings["DOWNLOADER_MIDDLEWARES"] = {ViaProxy: 10}
+    process = AsyncCrawlerProcess(settings)
+    crawler = process.create_crawler(globals()[job["spider"]])
+    items, fetches = [], []
+
+    def scraped(item):
+        items.append(item)
+
+    def received(response):
+        now = time.time()
+        fetches.append((now, response.url, now - response.meta.get("download_latency", 0)))
+
+    crawler.signals.connect(scraped, signals.item_scraped)
+    crawler.signals.connect(received, signals.response_received)
+    process.crawl(crawler, **job["arguments"])
+    began = time.time()
+    process.start()
+    stats = crawler.stats.get_stats()
+    print(
+        json.dumps(
+            {
+                "seconds": time.time() - began,
+                "items": sorted(items, key=repr),
+                "fetches": fetches,
+                "stats": stats,
+            },
+            default=str,
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()
