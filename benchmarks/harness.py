@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
-ORDERS = os.environ.get("ORDERS", "").split() or [*CLASSIC]
+EVERY_ORDER = "DepthFirst BreadthFirst PartialPageRank Opic LargeSiteFirst Importance"
+ORDERS = (os.environ.get("ORDERS") or EVERY_ORDER).split()
 STOCK = {}
 STOCK_SIMPLE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 

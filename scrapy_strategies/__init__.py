@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from scrapy_strategies.scheduler import (
         BreadthFirstScheduler,
         DepthFirstScheduler,
+        ImportanceScheduler,
         LargeSiteFirstScheduler,
         OpicScheduler,
         PartialPageRankScheduler,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BreadthFirstScheduler",
     "DepthFirstScheduler",
+    "ImportanceScheduler",
     "LargeSiteFirstScheduler",
     "LinkExtractor",
     "LinkGraphMiddleware",

@@ -30,6 +30,7 @@ _PLAIN_RELATIVE = re.compile(
 _PLAIN_FOLDER = re.compile(
     rf"(https?://[a-z0-9.\-]+(?::[0-9]+)?/)((?:{_SEGMENT}/)*)(?:{_SEGMENT})?(?:[?#].*)?", re.ASCII
 ).fullmatch
+_ABSOLUTE = re.compile(r"https?://[A-Za-z0-9]").match
 # These resolve alike on every page of an origin.
 _ROOTED = re.compile(r"(?:https?://|//?)[A-Za-z0-9]").match
 
@@ -110,7 +111,7 @@ class LinkExtractor(LxmlLinkExtractor):
             if absolute in checked:
                 return checked[absolute]
             result = self._check(absolute, response, schemes)
-            if isinstance(absolute, str) and absolute.startswith(("http://", "https://")):
+            if isinstance(absolute, str) and _ABSOLUTE(absolute):
                 if len(checked) >= CACHE_SIZE:
                     checked.clear()
                 checked[absolute] = result

@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar, Self
 
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
+from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
-from scrapy_strategies import _engine, middleware
+from scrapy_strategies import _engine, cluster, middleware
 from scrapy_strategies.crawl.dispatch import Dispatcher
+from scrapy_strategies.crawl.exports import Exports
 from scrapy_strategies.crawl.intake import Intake, Origin
 from scrapy_strategies.crawl.job import Job, Plan
 from scrapy_strategies.crawl.keys import Keys
 from scrapy_strategies.crawl.progress import Progress
-from scrapy_strategies.crawl.repeats import Repeats
+from scrapy_strategies.crawl.repeats import STOCK_DUPEFILTERS, Repeats
 from scrapy_strategies.crawl.shard import Shard
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.settings import read_options, warn_of_leftovers
+from scrapy_strategies.storage.job import SavedJob
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.depth_first import DepthFirst
+from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
+from scrapy_strategies.tables.prior import load_prior
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +42,19 @@ logger = logging.getLogger(__name__)
 def _is_not_refusal(record: logging.LogRecord) -> bool:
     """A refusal has had its line in the log, which a traceback would only bury."""
     return not (record.exc_info and isinstance(record.exc_info[1], StrategyError))
+
+
+def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> Job:
+    if plan.options.redis_url:
+        if dupefilter not in STOCK_DUPEFILTERS:
+            raise StrategyError(
+                "Workers cannot share what a custom DUPEFILTER_CLASS remembers. Remove that "
+                "setting; REQUEST_FINGERPRINTER_CLASS can decide which requests are the same."
+            )
+        return cluster.shared_job(plan)
+    if jobdir:
+        return SavedJob(plan, Path(jobdir))
+    return Job(plan, Shard(plan.frontier(), plan.spider))
 
 
 class StrategyScheduler(BaseScheduler):
@@ -55,14 +76,31 @@ class StrategyScheduler(BaseScheduler):
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
         assert crawler.spider is not None
+        if not hasattr(self, "strategy"):
+            raise StrategyError(
+                f"SCHEDULER must be a class with a strategy, such as "
+                f"scrapy_strategies.ImportanceScheduler, and {type(self).__name__} has none."
+            )
         options = read_options(crawler.settings)
         warn_of_leftovers(crawler.settings)
-        if crawler.settings["JOBDIR"]:
-            raise StrategyError("JOBDIR is not supported.")
-        plan = Plan(crawler, crawler.spider, self.strategy, options, {})
-        self._job = job = Job(plan, Shard(plan.frontier(), plan.spider))
+        dupefilter = load_object(crawler.settings["DUPEFILTER_CLASS"])
+        jobdir = crawler.settings["JOBDIR"]
+        if _engine.is_inspection(crawler):
+            options = replace(options, redis_url=None, graph_export=None, page_export=None)
+            if jobdir:
+                jobdir, dupefilter = None, RFPDupeFilter
+                _engine.take_over_spider_state(crawler, dict, lambda: None)
+        prior = load_prior(self.strategy, options)
+        plan = Plan(crawler, crawler.spider, self.strategy, options, prior)
+        self._exports = Exports(plan)
+        self._job = job = _open_job(plan, jobdir, dupefilter)
         keys = Keys(crawler)
-        self._repeats = repeats = Repeats(crawler, keys)
+        try:
+            self._repeats = repeats = Repeats(crawler, keys, dupefilter)
+            job.begin(repeats.dupefilter if repeats.custom else None)
+        except BaseException:
+            job.abandon()
+            raise
         self._dispatcher = dispatcher = Dispatcher(job, repeats)
         self._tracker = dispatcher.tracker
         self._intake = Intake(crawler, job, keys, repeats, dispatcher.pauses)
@@ -72,7 +110,7 @@ class StrategyScheduler(BaseScheduler):
 
     def open(self, spider: Spider) -> Deferred[None] | None:
         _engine.wrap_start(self.crawler, self._dispatcher.starts.read)
-        self._job.open()
+        self._job.open(self._dispatcher.starts)
         self._progress.open()
         self._log_fast_paths()
         return self._repeats.dupefilter.open()
@@ -98,8 +136,11 @@ class StrategyScheduler(BaseScheduler):
 
     async def _close(self, reason: str) -> None:
         self._dispatcher.close()
+        for shard in self._job.shards:
+            shard.frontier.finish_work()
         self._progress.close()
         await self._job.close(reason)
+        await self._exports.write(self._job)
         await ensure_awaitable(self._repeats.dupefilter.close(reason))
 
     def _log_fast_paths(self) -> None:
@@ -147,3 +188,9 @@ class LargeSiteFirstScheduler(StrategyScheduler):
     """Fetches from the site with the most waiting pages."""
 
     strategy = LargeSiteFirst
+
+
+class ImportanceScheduler(StrategyScheduler):
+    """Fetches the page that is likely to have the highest PageRank once the crawl is over."""
+
+    strategy = Importance

@@ -97,6 +97,15 @@ def read_options(settings: BaseSettings) -> Options:
     return Options(**values)
 
 
+def read_table_path(name: str, value: str) -> str:
+    """Check the path of an export that is given on the command line."""
+    accepts, read = _TABLE
+    try:
+        return str(read(value))
+    except ValueError:
+        raise StrategyError(f"{name} must be {accepts}, not {value!r}.") from None
+
+
 def warn_of_leftovers(settings: BaseSettings) -> None:
     """Warn of Scrapy settings that no longer do what they were set for."""
     for name in map(str, settings):

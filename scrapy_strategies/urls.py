@@ -14,6 +14,7 @@ _PLAIN_URL = re.compile(
     r"(https?://[A-Za-z0-9.\-]+(?::[0-9]+)?)((?:/(?!\.)[\w.~!$&()*+,=:@\-]*)+)(?:#[!-~]*)?",
     re.ASCII,
 )
+_AUTHORITY = re.compile(r"[^/]*//(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)")
 _CREDENTIALS = re.compile(r"^([A-Za-z][\w+.\-]*://)[^/?#]*@")
 _registrable = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
 
@@ -25,6 +26,12 @@ def _origin(origin: str) -> tuple[str, str]:
 
 def host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
+
+
+def host_of_name(name: str) -> str:
+    """Return the host of a page in a graph file, where a name may be anything."""
+    match = _AUTHORITY.match(name)
+    return match[1].strip("[]").lower() if match else ""
 
 
 def canonical_and_host(url: str) -> tuple[str, str]:
@@ -46,3 +53,18 @@ def site_of(host: str, kind: str) -> str:
 
 def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(r"\1", url) if "@" in url else url
+
+
+def public_url(url: str) -> str:
+    """Return a page's URL as exports show it."""
+    return without_credentials(url).partition("#")[0]
+
+
+def comparable_url(url: str) -> str:
+    """Return the form in which a page is looked up in another crawl's table."""
+    if "://" not in url:
+        return url
+    try:
+        return canonical_and_host(public_url(url))[0]
+    except ValueError:
+        return url

@@ -1,5 +1,9 @@
+import shutil
+
 import pytest
 
+from tests.redis_server import RedisServer
+from tests.support import launch, require
 from tests.web import Web
 
 
@@ -14,3 +18,26 @@ def web():
 def _no_ambient_settings(monkeypatch):
     for name in ("STRATEGY_REDIS_URL", "http_proxy", "HTTP_PROXY", "no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    require(shutil.which("redis-server"), "redis-server")
+    server = RedisServer(tmp_path)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start ``scrapy`` in the background; whatever is still running at the end is killed."""
+    processes = []
+
+    def start(arguments, log="log", **options):
+        processes.append(launch(arguments, tmp_path / log, **options))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()

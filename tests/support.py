@@ -7,19 +7,23 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+import networkx as nx
 import pytest
 from scrapy import signals
 from scrapy.crawler import Crawler, CrawlerRunner
 from scrapy.settings import Settings
+from scrapy.utils.misc import load_object
 
+from scrapy_strategies.tables.web import Web, tidy_links
 from tests.spiders import Follow
 
 ROOT = Path(__file__).parent.parent
 STOCK = "scrapy.core.scheduler.Scheduler"
 CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
-ORDERS = [*CLASSIC]
+ORDERS = [*CLASSIC, "Importance"]
 every_order = pytest.mark.parametrize("order", ORDERS)
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1}
 
@@ -130,6 +134,28 @@ def random_site(seed, size=60, hosts=1, most_links=6):
         parent = links[names[rng.randrange(number)]]
         parent.insert(rng.randint(0, len(parent)), names[number])
     return names[0], links
+
+
+def distinct_links(links, page):
+    return [each for each in dict.fromkeys(links.get(page, ())) if each != page]
+
+
+def digraph(links):
+    result = nx.DiGraph()
+    result.add_nodes_from(links)
+    result.add_edges_from((page, each) for page in links for each in distinct_links(links, page))
+    return result
+
+
+def as_web(start, links):
+    pairs = [(page, target) for page in links for target in links[page]]
+    numbers = {page: n for n, page in enumerate(dict.fromkeys([start, *chain(*pairs)]))}
+    ends = ([numbers[page] for page in column] for column in zip(*pairs, strict=True))
+    return Web(list(numbers), *tidy_links(*ends), [0])
+
+
+def strategy_of(order):
+    return load_object(scheduler(order)).strategy
 
 
 def require(available, what):

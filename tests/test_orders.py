@@ -8,22 +8,11 @@ import pytest
 from pytest_twisted import ensureDeferred
 
 from tests.spiders import Follow
-from tests.support import ONE_AT_A_TIME, crawl, every_order, random_site
+from tests.support import ONE_AT_A_TIME, crawl, digraph, distinct_links, every_order, random_site
 from tests.web import Page, graph, redirect
 
 TREE = "A>F E B C D; F>G; E>H; H>I"
 SEEDS = pytest.mark.parametrize("seed", range(4))
-
-
-def distinct_links(links, page):
-    return [each for each in dict.fromkeys(links.get(page, ())) if each != page]
-
-
-def digraph(links):
-    result = nx.DiGraph()
-    result.add_nodes_from(links)
-    result.add_edges_from((page, each) for page in links for each in distinct_links(links, page))
-    return result
 
 
 @pytest.mark.parametrize(

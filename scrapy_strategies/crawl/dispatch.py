@@ -66,6 +66,9 @@ class Dispatcher:
             visit = shard.frontier.lease(ticket)
             medium = shard.medium(ticket)
             request = shard.take(ticket)
+            if request is None:
+                shard.frontier.end_lease(visit)
+                continue
             countdown = _engine.delay_deadline(request)
             if countdown is None or (wait := min(countdown[0], countdown[1] - time())) <= 0:
                 break

@@ -86,7 +86,7 @@ class Intake:
                 if known and request.dont_filter and not again and not shard.flags[page] & LOST:
                     repeat = bool(frontier.tickets.flags[visit.ticket] & EXPANDED)
             elif not again:
-                frontier.redirect(visit, page)
+                shard.redirect(visit, page)
             if again and meta.get("retry_times", 0) > lease.retries:
                 flags, pause = PAID, self._keep_place_of_retry(request, lease)
             elif origin is Origin.REPLACEMENT:

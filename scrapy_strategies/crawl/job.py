@@ -11,10 +11,11 @@ from scrapy.dupefilters import BaseDupeFilter
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.crawl.shard import Shard
+from scrapy_strategies.crawl.starts import StartReader
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.graph import Graph
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.state import State
+from scrapy_strategies.frontier.tickets import OPEN
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 
@@ -48,10 +49,13 @@ class Job:
         self.home = home
         self.shards = [home]
 
-    def adopt(self, dupefilter: BaseDupeFilter) -> None:
-        """Take charge of what a custom dupefilter remembers."""
+    def begin(self, dupefilter: BaseDupeFilter | None) -> None:
+        """Nothing else has refused the crawl. *dupefilter* is the user's own, if any."""
 
-    def open(self) -> None:
+    def abandon(self) -> None:
+        """The crawl has been refused."""
+
+    def open(self, starts: StartReader) -> None:
         """The crawl begins."""
 
     async def close(self, reason: str) -> None:
@@ -72,9 +76,18 @@ class Job:
         return False
 
     def coverage(self) -> float | None:
-        seeded = self.home.frontier.scoring.seeded
-        return seeded.coverage() if seeded else None
+        frontier = self.home.frontier
+        if frontier.scoring.seeded is None:
+            return None
+        is_complete = not (frontier.waiting or frontier.leased or frontier.shelved)
+        if (
+            is_complete
+            and frontier.graph.counts["fetched"]
+            and not len(frontier.tickets.having(OPEN))
+        ):
+            return 1.0
+        return frontier.scoring.seeded.coverage()
 
-    def graphs(self) -> list[Graph]:
-        """Return the link graph with all its logs, for an export."""
-        return [self.home.frontier.graph]
+    def states(self) -> list[State]:
+        """Return every shard's state with all its logs, for an export. May block."""
+        return [self.home.frontier.state]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import marshal
 import weakref
 from array import array
-from functools import cache
 from itertools import accumulate
 from typing import Any
 
 from lxml.etree import _ElementUnicodeResult
 from scrapy import Request, Spider
 from scrapy.http import Headers
+from scrapy.utils.misc import arg_to_iter
 
 from scrapy_strategies import _engine
 
@@ -43,10 +43,10 @@ def _frozen(value: object) -> Any:
     raise _Mutable
 
 
-@cache
-def has_own_slots(cls: type[Request]) -> bool:
+def own_slots(cls: type[Request]) -> list[str]:
+    """Return the attributes that a subclass of Request adds in ``__slots__``."""
     bases = [base for base in cls.__mro__ if base not in Request.__mro__]
-    return any(vars(base).get("__slots__") for base in bases)
+    return [name for base in bases for name in arg_to_iter(vars(base).get("__slots__"))]
 
 
 class _Block:
@@ -78,16 +78,18 @@ class PackedRequests:
         self._spider = spider
         self._live: dict[int, Request] = {}
         self._blocks: dict[int, _Block] = {}
-        self._next_block = 0
+        self._young: list[int] = []
         self._kinds: list[tuple[Any, ...]] = []
         self._kind_numbers: dict[tuple[Any, ...], int] = {}
         self._own_callbacks: dict[type[Request], set[object]] = {}
 
     def put(self, ticket: int, request: Request) -> None:
         self._live[ticket] = request
-        while ticket // BLOCK > self._next_block + 1:
-            self._pack_block(self._next_block)
-            self._next_block += 1
+        young = self._young
+        if not young or ticket // BLOCK > young[-1]:
+            young.append(ticket // BLOCK)
+            if len(young) > 2:
+                self._pack_block(young.pop(0))
 
     def take(self, ticket: int) -> Request:
         request = self._live.pop(ticket, None)
@@ -175,7 +177,7 @@ class PackedRequests:
         for callback in kind[1:3]:
             if callback is not None and getattr(callback, "__self__", None) is not self._spider:
                 raise _Mutable
-        if has_own_slots(kind[0]) or len(self._kinds) == _MOST_KINDS:
+        if own_slots(kind[0]) or len(self._kinds) == _MOST_KINDS:
             raise _Mutable
         self._kinds.append(kind)
         return self._kind_numbers.setdefault(kind, len(self._kinds) - 1)

@@ -10,26 +10,26 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.dupefilters import BaseDupeFilter, DiskDupeFilter, RFPDupeFilter
 from scrapy.link import Link
-from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.misc import build_from_crawler
 
 from scrapy_strategies.crawl.keys import Keys, default_key, url_key
 from scrapy_strategies.crawl.lease import Lease
 from scrapy_strategies.crawl.shard import Shard
 from scrapy_strategies.frontier.graph import LOST, OFFSITE, SEEN
 
+STOCK_DUPEFILTERS = (RFPDupeFilter, DiskDupeFilter)
 _CERTAINTY = SEEN | OFFSITE | LOST
 
 
 class Repeats:
     """The frontier's index stands in for Scrapy's own dupefilters; any other is asked."""
 
-    def __init__(self, crawler: Crawler, keys: Keys) -> None:
+    def __init__(self, crawler: Crawler, keys: Keys, cls: type[BaseDupeFilter]) -> None:
         self._crawler = crawler
         self._keys = keys
         self._depth_limit = crawler.settings.getint("DEPTH_LIMIT")
         self._logged = False
-        cls = load_object(crawler.settings["DUPEFILTER_CLASS"])
-        self.custom = cls not in (RFPDupeFilter, DiskDupeFilter)
+        self.custom = cls not in STOCK_DUPEFILTERS
         self.dupefilter: BaseDupeFilter = (
             build_from_crawler(cls, crawler)
             if self.custom

@@ -47,7 +47,7 @@ class Shard:
         self.urgent: deque[int] = deque()
         self._requests = PackedRequests(spider)
         self._starts_accepted = frontier.graph.pages.column("starts", "H")
-        self._starts_offered = frontier.graph.pages.column(None, "H")
+        self.starts_offered = frontier.graph.pages.column(None, "H")
         for ticket in frontier.lost:
             page = frontier.tickets.page[ticket]
             if frontier.tickets.flags[ticket] & START and self._starts_accepted[page]:
@@ -61,7 +61,7 @@ class Shard:
 
     def offer_start(self, page: int) -> bool:
         """Count a start request for *page*. Return False if an earlier run accepted it."""
-        self._starts_offered[page] = offered = min(self._starts_offered[page] + 1, _MOST_STARTS)
+        self.starts_offered[page] = offered = min(self.starts_offered[page] + 1, _MOST_STARTS)
         return self.accept_start(page, offered)
 
     def accept_start(self, page: int, occurrence: int) -> bool:
@@ -103,7 +103,8 @@ class Shard:
         """Forget a request for the rest of this run."""
         self._requests.take(ticket)
 
-    def take(self, ticket: int) -> Request:
+    def take(self, ticket: int) -> Request | None:
+        """Return a leased ticket's request, or None if it has had to be shelved."""
         return self._requests.take(ticket)
 
     def put_back(self, visit: Visit, request: Request) -> None:
@@ -112,6 +113,9 @@ class Shard:
 
     def add_links(self, visit: Visit) -> None:
         self.frontier.add_links(visit)
+
+    def redirect(self, visit: Visit, target: int) -> None:
+        self.frontier.redirect(visit, target)
 
     def close(self, ticket: int) -> None:
         """A request is done, and so are its items."""

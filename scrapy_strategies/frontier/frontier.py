@@ -19,6 +19,7 @@ from scrapy_strategies.frontier.tickets import (
     POSTPONED,
     SCORED,
     START,
+    TIER_SHIFT,
     TURN,
     UNSAVED,
     Tickets,
@@ -75,8 +76,9 @@ class Frontier:
         self.lost: list[int] = []
         self._resume()
 
-    def add_page(self, url: str, site: str, source: Visit | None) -> int:
+    def add_page(self, url: str, site: str, source: Visit | None, flags: int = 0) -> int:
         page = self.graph.add_page(url, site)
+        self.graph.flags[page] = flags
         self.scoring.discovered(page, url, source)
         if source is not None and self.guard:
             source.found.append((page, url))
@@ -121,6 +123,10 @@ class Frontier:
     def unpause(self, ticket: int) -> None:
         self._staged.append(ticket)
 
+    def discard(self, ticket: int) -> None:
+        """A paused ticket is not wanted after all."""
+        self._leave(ticket, self.tickets.page[ticket])
+
     def peek(self, gate: Gate | None = None) -> int:
         """Return the best ticket whose slot can start it now, or 0."""
         if self._staged:
@@ -132,6 +138,15 @@ class Frontier:
                 return ticket
         self.interrupted = True
         return 0
+
+    def standing(self, ticket: int) -> tuple[int, float, int]:
+        """Return a value that compares the tickets of different frontiers: smaller goes first."""
+        tickets = self.tickets
+        site_score = self.strategy.site_score(self.graph.site[tickets.page[ticket]])
+        key = tickets.key(ticket)
+        if tickets.tier[ticket] == TURN:  # its own frontier has found that it is its turn
+            key -= (TURN - FIRST) << TIER_SHIFT
+        return key >> TIER_SHIFT, -site_score, key
 
     def lease(self, ticket: int) -> Visit:
         """Hand out a ticket that ``peek`` returned, or a paused one."""

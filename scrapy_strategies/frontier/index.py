@@ -35,7 +35,7 @@ class PageIndex:
         high, low = _HALVES.unpack(key)
         table: array[int] = self._tables[high % _PARTS]
         mask = len(table) - 1
-        cell = low & mask
+        cell: int = low & mask
         while entry := table[cell]:
             if self._low[entry - 1] == low and self._high[entry - 1] == high:
                 return entry - 1

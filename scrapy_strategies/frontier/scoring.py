@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from scrapy_strategies.frontier.graph import ALL_LOGS, FETCHED, LINK_LOGS, SEED, Graph, Visit
+from scrapy_strategies.frontier.graph import (
+    ALL_LOGS,
+    FETCHED,
+    FOREIGN,
+    LINK_LOGS,
+    SEED,
+    Graph,
+    Visit,
+)
 from scrapy_strategies.frontier.state import State
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
 from scrapy_strategies.strategies.seeded import SeededRank
+from scrapy_strategies.urls import comparable_url
 
 
 def signature(strategy: type[Strategy], options: Options) -> list[object]:
@@ -51,8 +60,10 @@ class Scoring:
 
     def discovered(self, page: int, url: str, source: Visit | None) -> None:
         self.strategy.discovered(page, url, source)
-        if self._prior and (rank := self._prior.get(url.partition("#")[0])) is not None:
-            self.strategy.recalled(page, rank)
+        if self._prior and not self._graph.flags[page] & FOREIGN:
+            rank = self._prior.get(comparable_url(url))
+            if rank is not None:
+                self.strategy.recalled(page, rank)
 
     def started(self, page: int) -> None:
         for each in self._all:
@@ -88,11 +99,12 @@ class Scoring:
             )
 
     def _forget(self) -> None:
-        state, pages = self._graph.state, self._graph.pages
+        state = self._graph.state
         state.values.pop("strategy", None)
         state.tables = {name: each for name, each in state.tables.items() if PREFIX not in name}
-        for name in [name for name in pages.columns if PREFIX in name]:
-            pages.drop(name)
+        for table in state.tables.values():
+            for name in [name for name in table.columns if PREFIX in name]:
+                table.drop(name)
 
     def _replay(self) -> None:
         """Show a new strategy the crawl so far, in the order in which it happened."""

@@ -19,6 +19,8 @@ from scrapy_strategies.frontier.state import view
 from scrapy_strategies.strategies.base import PREFIX
 
 DAMPING = 0.85
+# An earlier crawl's ranks enter this many times over, to outweigh what a partial graph says.
+PRIOR_WEIGHT = 10
 SLICE_LINKS = 100_000
 # Settling stops when a sweep moves less than this share of the rank. It is EXACT unless that
 # takes more than EXACT_WORK link updates.
@@ -31,6 +33,16 @@ def refresh_interval(graph: Graph) -> int:
     return max(1, graph.counts["fetched"] // 20, len(graph) // 200)
 
 
+def fetched_share(received: float, passed_on: float) -> float:
+    """Return a lower bound on the share of the whole graph's rank that fetched pages hold.
+
+    They hold at least what they have passed on. The rest can grow to no more than
+    ``1 / (1 - DAMPING)`` times itself, whatever the unseen links are.
+    """
+    at_large = max(received - passed_on, 0.0) / (1 - DAMPING)
+    return max(passed_on / (passed_on + at_large) - 1e-9, 0.0) if passed_on else 0.0
+
+
 class Flow:
     def __init__(self, graph: Graph, name: str, rank: array[float], floor: float = 0.0) -> None:
         """*floor* is the rank that enters at every page."""
@@ -40,11 +52,11 @@ class Flow:
         self._rows = graph.state.table(PREFIX + name)
         self._passed_on = self._rows.column("passed_on", "d")
         memory = graph.state.values.setdefault("strategy", {})
-        self._sums: dict[str, float] = memory.setdefault(name, {"received": 0.0, "passed_on": 0.0})
+        self.sums: dict[str, float] = memory.setdefault(name, {"received": 0.0, "passed_on": 0.0})
 
     def add(self, page: int, amount: float) -> None:
         self.rank[page] += amount
-        self._sums["received"] += amount
+        self.sums["received"] += amount
 
     def withdraw(self, page: int) -> float:
         """Take what a page that is not fetched here has received through links."""
@@ -56,22 +68,12 @@ class Flow:
         """Pass on the rank of a page that has just been fetched."""
         rank = self.rank
         amount = self._passed_on[self._rows.add_row()] = rank[visit.page]
-        self._sums["passed_on"] += amount
+        self.sums["passed_on"] += amount
         if total_weight := sum(visit.links.values()):
-            self._sums["received"] += DAMPING * amount
+            self.sums["received"] += DAMPING * amount
             share = DAMPING * amount / total_weight
             for page, weight in visit.links.items():
                 rank[page] += share * weight
-
-    def fetched_share(self) -> float:
-        """Return a lower bound on the share of the whole graph's rank that fetched pages hold.
-
-        They hold at least what they have passed on. The rest can grow to no more than
-        ``1 / (1 - DAMPING)`` times itself, whatever the unseen links are.
-        """
-        held = self._sums["passed_on"]
-        at_large = max(self._sums["received"] - held, 0.0) / (1 - DAMPING)
-        return max(held / (held + at_large) - 1e-9, 0.0) if held else 0.0
 
     def settle(self, rough: float = ROUGH) -> Iterator[None]:
         """Pass on what fetched pages have received since, until little is left."""
@@ -92,7 +94,7 @@ class Flow:
                 moved += self._sweep(start, end, int(offsets[start]), int(offsets[end]))
                 yield
             work += int(effort[-1]) + 2000
-            if moved <= self._sums["passed_on"] * (EXACT if work < EXACT_WORK else rough):
+            if moved <= self.sums["passed_on"] * (EXACT if work < EXACT_WORK else rough):
                 self._follow_redirects(old, new)
                 return
 
@@ -120,6 +122,6 @@ class Flow:
             shares[begin - first_link :] *= weights
         np.add.at(rank, view(graph.targets)[first_link:end_link].astype(np.intp), shares)
         moved = float(fresh.sum())
-        self._sums["passed_on"] += moved
-        self._sums["received"] += float(shares.sum())
+        self.sums["passed_on"] += moved
+        self.sums["received"] += float(shares.sum())
         return moved

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from scrapy_strategies.frontier.graph import Graph, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.strategies.flow import Flow, refresh_interval
+from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, Flow, refresh_interval
 
 
 class PartialPageRank(Strategy):
@@ -22,7 +22,7 @@ class PartialPageRank(Strategy):
         self.flow.add(page, 1.0)
 
     def recalled(self, page: int, rank: float) -> None:
-        self.flow.add(page, rank * 10)  # outweighs what a partial graph says
+        self.flow.add(page, rank * PRIOR_WEIGHT)
 
     def visited(self, visit: Visit) -> None:
         self.flow.push(visit)  # the temporary ranks

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from scrapy_strategies.frontier.graph import Graph, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.strategies.flow import Flow, refresh_interval
+from scrapy_strategies.strategies.flow import Flow, fetched_share, refresh_interval
 
 
 class SeededRank(Strategy):
@@ -18,7 +18,7 @@ class SeededRank(Strategy):
         self.seeded = Flow(graph, "seeded", self.column("seeded"))
 
     def coverage(self) -> float:
-        return self.seeded.fetched_share()
+        return fetched_share(**self.seeded.sums)
 
     def started(self, page: int) -> None:
         self.seeded.add(page, 1.0)

@@ -1,0 +1,121 @@
+"""How early each order finds the top pages: ``python -m benchmarks.orders [PART] GRAPH...``.
+
+A gain is breadth-first's mean fetch position of the top 1% of pages, over the order's.
+The parts are gains, starts, prior, delay and speed.
+"""
+
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+import scrapy_strategies
+from benchmarks.harness import ORDERS, heading, row
+from scrapy_strategies.options import Options
+from scrapy_strategies.simulator.baselines import Stack, oracle
+from scrapy_strategies.simulator.measures import Yardstick
+from scrapy_strategies.simulator.replay import Replay
+from scrapy_strategies.strategies.breadth_first import BreadthFirst
+from scrapy_strategies.strategies.importance import Importance
+from scrapy_strategies.tables.graph_file import read_graph
+from scrapy_strategies.tables.web import Web
+from scrapy_strategies.urls import comparable_url, host_of_name
+
+STRATEGIES = {order: getattr(scrapy_strategies, f"{order}Scheduler").strategy for order in ORDERS}
+
+
+def gains_of(web, strategies, prior=None, **timing):
+    yardstick = Yardstick(web)
+
+    def position(strategy, prior):
+        order, left = [], set(yardstick.top.tolist())
+        for page in Replay(web, strategy, Options(), prior, **timing):
+            order.append(page)
+            left.discard(page)
+            if not left:
+                break
+        return yardstick.measure("", None, order).top_position
+
+    baseline = position(BreadthFirst, None)
+    return [baseline / position(strategy, prior) for strategy in strategies]
+
+
+def table(title, columns, rows):
+    heading(title, columns)
+    printed = []
+    for name, values in rows:
+        row(name, values)
+        printed.append(values)
+    row("**Geometric mean**", map(geometric_mean, zip(*printed, strict=True)))
+    row("**Worst graph**", map(min, zip(*printed, strict=True)))
+
+
+def gains(webs):
+    def of(web):
+        ranks = dict(zip(web.urls, Yardstick(web).ranks, strict=True))
+        return gains_of(web, [*STRATEGIES.values(), Stack, oracle(ranks)])
+
+    columns = [*STRATEGIES, "Scrapy's default", "Oracle"]
+    table("Gain", columns, ((name, of(web)) for name, web in webs.items()))
+
+
+def starts(webs):
+    def of(web):
+        rng = np.random.default_rng(2027)
+        for _ in range(3):
+            while True:
+                moved = replace(web, starts=[int(rng.integers(len(web)))])
+                if 2 * (moved.depths() >= 0).sum() > len(web):
+                    break
+            yield gains_of(moved, [Importance])[0]
+
+    columns = ["Start 1", "Start 2", "Start 3"]
+    table("Importance from random pages", columns, ((n, list(of(web))) for n, web in webs.items()))
+
+
+def prior(webs):
+    def of(web):
+        kept = np.random.default_rng(2027).random(len(web)) >= 0.1
+        links = kept[web.sources] & kept[web.targets]
+        ranks = (
+            Web(web.urls, web.sources[links], web.targets[links], []).pagerank(kept) * kept.sum()
+        )
+        known = {comparable_url(web.urls[page]): ranks[page] for page in np.flatnonzero(kept)}
+        return gains_of(web, strategies.values(), known)
+
+    strategies = {order: each for order, each in STRATEGIES.items() if each.uses_prior}
+    title = "With a prior that lacks a tenth of the pages"
+    table(title, list(strategies), ((name, of(web)) for name, web in webs.items()))
+
+
+def delay(webs):
+    broad = {n: web for n, web in webs.items() if len(set(map(host_of_name, web.urls))) > 1}
+    rows = (
+        (n, gains_of(web, STRATEGIES.values(), concurrency=16, delay=1)) for n, web in broad.items()
+    )
+    table("16 at once, 1 s between fetches from a host", list(STRATEGIES), rows)
+
+
+def speed(webs):
+    name = max(webs, key=lambda name: len(webs[name]))
+
+    def rate(strategy):
+        began = time.perf_counter()
+        return sum(1 for _ in Replay(webs[name], strategy, Options())) / (
+            time.perf_counter() - began
+        )
+
+    heading("Simulator")
+    row(f"Pages/s on {name}", map(rate, STRATEGIES.values()), "{:,.0f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (gains, starts, prior, delay, speed)}
+    files = [Path(each) for each in sys.argv[1:] if each not in parts]
+    graphs = {file.name.partition(".")[0]: read_graph(file) for file in files}
+    for name, part in parts.items():
+        if name in sys.argv or len(files) == len(sys.argv) - 1:
+            part(graphs)

@@ -1,0 +1,25 @@
+"""Many workers on one crawl, through Redis. Its modules need the ``redis`` extra."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from scrapy_strategies.errors import StrategyError
+
+if TYPE_CHECKING:
+    from scrapy_strategies.crawl.job import Job, Plan
+
+
+def require_extra() -> None:
+    if not (find_spec("redis") and find_spec("msgpack")):
+        raise StrategyError(
+            "STRATEGY_REDIS_URL needs the redis extra: install scrapy-strategies with [redis]."
+        )
+
+
+def shared_job(plan: Plan) -> Job:
+    require_extra()
+    from scrapy_strategies.cluster.job import SharedJob
+
+    return SharedJob(plan)

@@ -1,0 +1,300 @@
+"""One worker's part in a shared crawl."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import socket
+from dataclasses import replace
+from time import monotonic
+
+import redis
+from scrapy import signals
+from scrapy.core.engine import EngineState
+from scrapy.dupefilters import BaseDupeFilter
+from scrapy.utils.asyncio import run_in_thread, sleep
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from scrapy_strategies import _engine
+from scrapy_strategies.cluster.balance import balance
+from scrapy_strategies.cluster.codec import PlainCodec
+from scrapy_strategies.cluster.joining import join, lock_feeds
+from scrapy_strategies.cluster.server import Overview, Parcel, RedisStore
+from scrapy_strategies.cluster.shard import SharedShard, claimant_number
+from scrapy_strategies.crawl.job import Job, Plan
+from scrapy_strategies.crawl.shard import Shard
+from scrapy_strategies.crawl.starts import StartReader
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.queue import Gate
+from scrapy_strategies.frontier.state import State
+from scrapy_strategies.storage.feeds import Feeds
+from scrapy_strategies.storage.snapshot import read_state
+from scrapy_strategies.storage.store import Batch
+from scrapy_strategies.strategies.flow import fetched_share
+
+logger = logging.getLogger(__name__)
+
+ROUND_SECONDS = 0.05
+COMMIT_SECONDS = 0.25
+# An imbalance must last this long before a shard moves, since shards run dry all the time.
+IMBALANCE_SECONDS = 0.3
+# After an outage every lease may have run out. Others get this long to renew theirs.
+RECOVERY_SECONDS = 2.0
+LEAVING_SECONDS = 30.0
+Mail = dict[str, list[tuple[str, bytes]]]
+
+
+class SharedJob(Job):
+    keeping = "in Redis, except those that are not plain data"
+
+    def __init__(self, plan: Plan) -> None:
+        self._server, shards = join(plan)
+        self._me = "w" + secrets.token_hex(8)
+        # Exports are read back from Redis, so that no shard has to keep its logs for them.
+        options = replace(plan.options, shards=shards, graph_export=None, page_export=None)
+        plan = replace(plan, options=options)
+        with self._server.reachable():
+            self._feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
+        self._feed_locks = lock_feeds(self._feeds.paths())
+        self._feeds.check(resumed=False)
+        self._codec = PlainCodec(plan.spider)
+        self._private = SharedShard(plan, self._codec, self._me, None)
+        super().__init__(plan, self._private)
+        self._held: dict[str, SharedShard] = {self._me: self._private}
+        self._loading: set[str] = set()
+        self._overview: Overview | None = None
+        self._unsent_starts = 0
+        self._leased_until = self._may_take_at = self._balanced_at = 0.0
+        self._is_done = self._away = False
+        self._leave_by: float | None = None
+        self._rounds: Deferred[None] | None = None
+
+    def begin(self, dupefilter: BaseDupeFilter | None) -> None:
+        try:
+            self._feeds.begin()
+            notes = self._feeds.flush()
+        except OSError as error:
+            raise StrategyError(f"A feed cannot be written: {error}.") from None
+        self._private.serial += 1
+        with self._server.reachable():
+            self._server.commit(self._me, [Parcel(self._me, 1, Batch(notes=notes))])
+
+    def open(self, starts: StartReader) -> None:
+        self._starts = starts
+        self._rounds = deferred_from_coro(self._run())
+
+    async def close(self, reason: str) -> None:
+        self._leave_by = monotonic() + LEAVING_SECONDS
+        if self._rounds is not None:
+            await maybe_deferred_to_future(self._rounds)
+        self._feeds.close()
+        self.plan.crawler.signals.connect(self._unlock_feeds, signals.engine_stopped)
+
+    def peek(self, gate: Gate | None) -> tuple[Shard, int]:
+        now, best, standing = monotonic(), (self.home, 0), None
+        if now < self._leased_until:
+            for shard in self._held.values():
+                has_work = shard.frontier.waiting or shard.frontier.interrupted
+                if has_work and not shard.draining and shard.not_before <= now:
+                    ticket = shard.peek(gate)
+                    if ticket and (standing is None or shard.frontier.standing(ticket) < standing):
+                        best, standing = (shard, ticket), shard.frontier.standing(ticket)
+        return best
+
+    def has_pending_requests(self) -> bool:
+        return not self._is_done or self._has_local_work()
+
+    def waiting_starts(self) -> int:
+        stored = int(self._overview.about.get("starts", 0)) if self._overview else 0
+        unsent = self._unsent_starts + self._private.unreported_starts
+        return stored + unsent + self._private.frontier.waiting_starts
+
+    def works_elsewhere(self) -> bool:
+        return True
+
+    def coverage(self) -> float | None:
+        if self._overview is None or self.home.frontier.scoring.seeded is None:
+            return None
+        if "starting" in self._overview.workers.values():
+            return 0.0
+        figures = self._overview.figures.values()
+        return fetched_share(sum(each[1] for each in figures), sum(each[2] for each in figures))
+
+    def states(self) -> list[State]:
+        with self._server.reachable():
+            return [read_state(store) for store in self._server.frozen_stores()]
+
+    def _unlock_feeds(self) -> None:
+        for lock in self._feed_locks:
+            lock.release()
+
+    def _has_local_work(self) -> bool:
+        return any(shard.unfinished or shard.has_mail_to_send for shard in self._held.values())
+
+    async def _run(self) -> None:
+        try:
+            while self._leave_by is None:
+                await self._round()
+                await sleep(ROUND_SECONDS)
+            await self._round(leaving=True)
+        except Exception as error:
+            known = isinstance(error, StrategyError | OSError | redis.RedisError)
+            logger.error(
+                "This worker stops, and others will fetch what it has not stored: %s",
+                error,
+                exc_info=not known,
+            )
+            self._leased_until = 0.0
+            self.plan.crawler.stats.set_value("finish_reason_error", True)
+            self.plan.stop("job_not_saved", error=True)
+
+    async def _round(self, *, leaving: bool = False) -> None:
+        """Store what has changed, renew the lease, and read the mail."""
+        now = monotonic()
+        state = "gone" if leaving else self._state()
+        take, give = ([], list(self._held)) if leaving else self._rebalance(now)
+        parcels = self._parcels(now, give)
+        self._is_done &= not parcels
+        after = {name: shard.read_up_to for name, shard in self._held.items() if name not in give}
+        for name in give:
+            self._drop(name)
+        began, stored, overview, mail = await self._insist(parcels, state, take, give, after)
+        self._overview, self._unsent_starts = overview, 0
+        self._leased_until = began + 0.8 * self.plan.options.lease_seconds
+        if not overview.had_lease and self._balanced_at:
+            self._may_take_at = monotonic() + RECOVERY_SECONDS
+        for name, shard in list(self._held.items()):
+            shard.committed()
+            is_current = overview.owners.get(name) == self._me and stored.get(name, True)
+            if not shard.private and not (
+                is_current and overview.serials.get(name, 0) == shard.serial
+            ):
+                logger.warning("Shard %s has moved on without this worker.", name)
+                self._drop(name)
+        if leaving:
+            return
+        live = {claimant_number(worker) for worker in overview.workers}
+        for name, entries in mail.items():
+            for entry, data in entries if name in self._held else ():
+                self._held[name].deliver(entry, data, live)
+        for name, owner in overview.owners.items():
+            if owner == self._me and name not in self._held and name not in self._loading:
+                self._loading.add(name)
+                deferred_from_coro(self._load(name))
+        self._is_done = overview.is_done()
+        _engine.wake(self.plan.crawler)
+
+    def _state(self) -> str:
+        if self.plan.crawler.engine.state is EngineState.SPIDER_CLOSING:
+            return "leaving"
+        if not self._starts.finished:
+            return "starting"
+        return "holding" if self._private.unfinished else "ready"
+
+    def _rebalance(self, now: float) -> tuple[list[str], list[str]]:
+        if self._overview is None:
+            return [], []
+        take, surplus = balance(self._overview, self._me)
+        if not surplus or not self._balanced_at:
+            self._balanced_at = now
+        if now - self._balanced_at < IMBALANCE_SECONDS:
+            surplus = 0
+        # A shard with requests that cannot travel stays, or their pages would be fetched again.
+        movable = [s for s in self._held.values() if s.unfinished and not (s.private or s.unsaved)]
+        movable.sort(key=lambda shard: (not shard.draining, shard.frontier.leased))
+        for shard in self._held.values():
+            shard.draining = shard in movable[:surplus]
+        give = [shard.name for shard in movable[:surplus] if not shard.frontier.leased]
+        return take if now >= self._may_take_at else [], give
+
+    def _parcels(self, now: float, give: list[str]) -> list[Parcel]:
+        self._private.notes |= self._feeds.flush()
+        parcels = []
+        for name, shard in self._held.items():
+            is_urgent = shard.private or shard.has_mail_to_send or name in give
+            if not is_urgent and now - shard.parcelled_at < COMMIT_SECONDS:
+                continue
+            shard.parcelled_at = now
+            if parcel := shard.parcel():
+                parcels.append(parcel)
+        self._unsent_starts = sum(parcel.starts for parcel in parcels)
+        return parcels
+
+    async def _insist(
+        self,
+        parcels: list[Parcel],
+        state: str,
+        take: list[str],
+        give: list[str],
+        after: dict[str, str],
+    ) -> tuple[float, dict[str, bool], Overview, Mail]:
+        """Make one round's calls, again and again while Redis is away."""
+
+        def call() -> tuple[float, dict[str, bool], Overview, Mail]:
+            server = self._server
+            self._feeds.sync()
+            stored = server.commit(self._me, parcels) if parcels else []
+            began = monotonic()
+            overview = server.heartbeat(
+                self._me, state, self.plan.options.lease_seconds, take, give
+            )
+            if state == "gone":
+                server.set_finished(overview.is_done())
+            mail = server.read_mail({name: after[name] for name in overview.mail & after.keys()})
+            return (
+                began,
+                {p.shard: ok for p, ok in zip(parcels, stored, strict=True)},
+                overview,
+                mail,
+            )
+
+        while True:
+            try:
+                result = await run_in_thread(call)
+            except redis.RedisError as error:
+                if self._leave_by is not None and monotonic() > self._leave_by:
+                    raise
+                if not self._away:
+                    logger.warning("Waiting for Redis: %s", error)
+                self._away, take = True, []
+                await sleep(0.25)
+            else:
+                if self._away:
+                    logger.info("Redis is back.")
+                self._away = False
+                return result
+
+    async def _load(self, name: str) -> None:
+        def load() -> SharedShard:
+            shard = SharedShard(self.plan, self._codec, name, RedisStore(self._server, name))
+            shard.check_callbacks()
+            return shard
+
+        try:
+            shard = await run_in_thread(load)
+        except redis.RedisError:
+            self._loading.remove(name)  # the next round tries again
+            return
+        except Exception as error:
+            logger.error("Shard %s cannot be loaded: %s", name, error)
+            self.plan.stop("shard_unreadable", error=True)
+            return
+        self._loading.remove(name)
+        if shard.serial:
+            shard.not_before = monotonic() + self._longest_delay(shard)
+        self._held[name] = shard
+        self.shards = list(self._held.values())
+        logger.debug("Took shard %s, with %d waiting", name, shard.frontier.waiting)
+
+    def _longest_delay(self, shard: SharedShard) -> float:
+        """The last owner may have sent a request to any of the shard's hosts just now."""
+        downloader = self.plan.crawler.engine.downloader
+        slots = shard.frontier.tickets.slots.numbers.keys() & downloader.per_slot_settings.keys()
+        delays = [downloader.per_slot_settings[slot].get("delay", 0) for slot in slots]
+        return float(max([_engine.default_delay(downloader), *delays]))
+
+    def _drop(self, name: str) -> None:
+        if not self._held[name].private:
+            del self._held[name]
+            self.shards = list(self._held.values())

@@ -1,0 +1,74 @@
+"""Checks that a worker and the job that it joins agree."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import tempfile
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from scrapy_strategies.cluster.server import RedisJob
+from scrapy_strategies.crawl.job import Plan
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.scoring import signature
+from scrapy_strategies.settings import is_set
+
+logger = logging.getLogger(__name__)
+
+
+def join(plan: Plan) -> tuple[RedisJob, int]:
+    """Create or find the job, and return it with its number of shards."""
+    options = plan.options
+    if not options.job:
+        raise StrategyError(
+            "STRATEGY_REDIS_URL needs STRATEGY_JOB, a name that all workers of one crawl share."
+        )
+    if options.site_budget and options.shard_by == "url":
+        raise StrategyError('STRATEGY_SITE_BUDGET needs STRATEGY_SHARD_BY = "site".')
+    assert options.redis_url is not None
+    server = RedisJob(options.redis_url, options.job)
+    order, tracks_coverage = signature(plan.strategy, options)
+    mine = {
+        "spider": plan.spider.name,
+        "order": str(order),
+        "STRATEGY_SHARD_BY": options.shard_by,
+        "STRATEGY_SITE": options.site,
+        "use of STRATEGY_STOP_AT_COVERAGE": str(tracks_coverage),
+        "STRATEGY_SHARDS": str(options.shards),
+    }
+    with server.reachable():
+        about = server.create(mine)
+    if not is_set(plan.crawler.settings, "STRATEGY_SHARDS"):
+        del mine["STRATEGY_SHARDS"]
+    for name, value in mine.items():
+        if about.get(name) != value:
+            raise StrategyError(
+                f"The job {options.job!r} has {name} {about.get(name)!r}, and this worker has "
+                f"{value!r}. Use the same, or another STRATEGY_JOB."
+            )
+    if about.get("finished") == "1":
+        logger.warning(
+            "The job %r has already finished. To crawl again, choose another STRATEGY_JOB, or "
+            "run: scrapy strategies delete --job %s",
+            options.job,
+            options.job,
+        )
+    return server, int(about["STRATEGY_SHARDS"])
+
+
+def lock_feeds(paths: list[Path]) -> list[BaseFileLock]:
+    """Two workers on one machine that wrote to one file would tear each other's records."""
+    locks: list[BaseFileLock] = []
+    for path in paths:
+        name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
+        lock = FileLock(Path(tempfile.gettempdir(), f"scrapy-feed-{name}.lock"), thread_local=False)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StrategyError(
+                f"Another worker is writing to {path}. Give each worker a feed of its own."
+            ) from None
+        locks.append(lock)
+    return locks

@@ -1,0 +1,123 @@
+"""``status``, ``export`` and ``delete``."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scrapy.settings import BaseSettings
+
+from scrapy_strategies.commands.printing import print_table, printable
+from scrapy_strategies.commands.sources import redis_job, stored_job
+from scrapy_strategies.crawl.exports import export_path
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.graph import FETCHED, FOREIGN
+from scrapy_strategies.frontier.state import State, view
+from scrapy_strategies.frontier.tickets import POSTPONED
+from scrapy_strategies.options import Options
+from scrapy_strategies.settings import read_options, read_table_path
+from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
+from scrapy_strategies.tables.crawled import crawled_web, write_graph, write_pages
+from scrapy_strategies.urls import public_url
+
+
+def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
+    job = stored_job(arguments, settings, read_options(settings), frozenset({"urls"}))
+    report = job.about | _summarise(job.states, arguments.top)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+        return
+    sites, pages = report.pop("largest_sites"), report.pop("next_pages")
+    for name, value in report.items():
+        print(f"{name.capitalize():9}", f"{value:,}" if type(value) is int else printable(value))
+    if sites:
+        print()
+        rows = [[each["site"], f"{each['waiting']:,}", f"{each['fetched']:,}"] for each in sites]
+        print_table([["Largest sites", "Waiting", "Fetched"], *rows])
+    if pages:
+        print()
+        rows = [[each["url"], f"{each['score']:.6g}", str(each["priority"])] for each in pages]
+        print_table([["Next pages", "Score", "Priority"], *rows])
+
+
+def export(arguments: argparse.Namespace, settings: BaseSettings) -> None:
+    graph = arguments.graph or (None if arguments.pages else "graph.tsv.gz")
+    wanted = [
+        (write, read_table_path(option, template))
+        for write, option, template in [
+            (write_graph, "--graph", graph),
+            (write_pages, "--pages", arguments.pages),
+        ]
+        if template
+    ]
+    job = stored_job(arguments, settings, read_options(settings))
+    web = crawled_web(job.states)
+    for write, template in wanted:
+        path = export_path(template, {"name": job.about["spider"]})
+        write(web, path)
+        print(f"Wrote {path} ({len(web):,} pages, {len(web.targets):,} links)")
+
+
+def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
+    if not arguments.job:
+        raise StrategyError("Name the job to delete with --job NAME.")
+    server = redis_job(arguments, read_options(settings))
+    with server.reachable():
+        server.about()
+        if workers := server.live_workers():
+            raise StrategyError(
+                f"The job {server.name!r} has live workers ({workers}). Stop them first; a killed "
+                "one counts until its lease runs out."
+            )
+        server.delete()
+    print(f"Deleted the job {server.name!r}.")
+
+
+def _frontier(state: State) -> tuple[str, Frontier]:
+    """Queue a job's requests by their saved scores, without importing the code that it names."""
+    name = state.values.pop("signature")[0].rpartition(".")[2]
+    strategy = LargeSiteFirst if name == LargeSiteFirst.__name__ else Strategy
+    guarded = bool((view(state.table("tickets").column("tier", "B")) == POSTPONED).any())
+    return name, Frontier(strategy, Options(trap_guard=guarded), state)
+
+
+def _summarise(states: list[State], top: int) -> dict[str, Any]:
+    order, counts = "", Counter[str]()
+    waiting, fetched = Counter[str](), Counter[str]()
+    upcoming = []
+    for state in states:
+        order, frontier = _frontier(state)
+        graph = frontier.graph
+        counts.update(fetched=graph.counts["fetched"], waiting=frontier.waiting)
+        counts.update(links=graph.counts["links"])
+        flags, sites = view(graph.flags)[: len(graph)], view(graph.site)[: len(graph)]
+        done = np.bincount(sites[flags & FETCHED > 0], minlength=len(graph.sites))
+        for site in np.unique(sites[flags & FOREIGN == 0]).tolist():
+            waiting[graph.sites.names[site]] += graph.waiting[site]
+            fetched[graph.sites.names[site]] += int(done[site])
+        urls = graph.urls()
+        for _ in range(top):
+            if not (ticket := frontier.peek()):
+                break
+            page = frontier.tickets.page[ticket]
+            strategy = frontier.strategy
+            score = strategy.site_score(graph.site[page]) or strategy.scores[page]
+            priority = frontier.tickets.priority[ticket]
+            entry = {"url": public_url(urls[page]), "score": score, "priority": priority}
+            upcoming.append((frontier.standing(ticket) if len(states) > 1 else (), entry))
+            frontier.lease(ticket)
+    largest = sorted(waiting, key=lambda site: (-waiting[site], -fetched[site]))[:top]
+    return {
+        "order": order,
+        **{name: counts[name] for name in ("fetched", "waiting", "links")},
+        "sites": len(waiting),
+        "largest_sites": [
+            {"site": site, "waiting": waiting[site], "fetched": fetched[site]} for site in largest
+        ],
+        "next_pages": [entry for _, entry in sorted(upcoming, key=lambda each: each[0])[:top]],
+    }

@@ -1,0 +1,144 @@
+"""``order`` and ``compare``."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+
+from scrapy_strategies.commands.printing import print_table, printable
+from scrapy_strategies.commands.sources import stored_job
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.options import Options
+from scrapy_strategies.settings import read_options
+from scrapy_strategies.simulator import comparison
+from scrapy_strategies.simulator.replay import Replay
+from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.tables.crawled import crawled_web
+from scrapy_strategies.tables.graph_file import read_graph
+from scrapy_strategies.tables.prior import load_prior, read_page_column
+from scrapy_strategies.tables.web import Web
+from scrapy_strategies.urls import comparable_url
+
+BUILT_IN = [
+    f"scrapy_strategies.{name}Scheduler"
+    for name in (
+        "Importance",
+        "PartialPageRank",
+        "Opic",
+        "BreadthFirst",
+        "LargeSiteFirst",
+        "DepthFirst",
+    )
+]
+
+
+def order(arguments: argparse.Namespace, settings: BaseSettings) -> None:
+    strategy = _strategy(arguments.scheduler or _project_scheduler(settings) or BUILT_IN[0])
+    options = read_options(settings)
+    web = _web(arguments, settings, options)
+    prior = load_prior(strategy, options)
+    for page in _replayer(web, arguments, settings, options, prior)(strategy):
+        sys.stdout.write(printable(web.urls[page]) + "\n")
+
+
+def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
+    if arguments.html and not find_spec("matplotlib"):
+        raise StrategyError("--html needs matplotlib: install scrapy-strategies with [report].")
+    schedulers: dict[str, type[Strategy]] = {}
+    for path in filter(None, [*BUILT_IN, _project_scheduler(settings), *arguments.scheduler]):
+        if (strategy := _strategy(path)) not in schedulers.values():
+            schedulers[path] = strategy
+    options = read_options(settings)
+    web = _web(arguments, settings, options)
+    if arguments.pages:
+        items = dict(read_page_column(Path(arguments.pages), "items"))
+        web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], np.int64)
+    prior = load_prior(schedulers[BUILT_IN[0]], options)
+    result = comparison.compare(
+        web, schedulers, _replayer(web, arguments, settings, options, prior)
+    )
+
+    print(result.summary, *result.notes, "", sep="\n")
+    print_table(result.table())
+    print('\n"Top 1% at" is the mean fetch position of the top pages by PageRank.')
+    for reason, line in result.advice():
+        print(f"\n{reason}:\n{line}")
+    if arguments.html:
+        from scrapy_strategies.simulator.report import html_report
+
+        page = html_report(result, Path(arguments.source or arguments.job or "the job").name)
+        try:
+            Path(arguments.html).parent.mkdir(parents=True, exist_ok=True)
+            Path(arguments.html).write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise StrategyError(f"{arguments.html} cannot be written: {error.strerror}.") from None
+        print(f"\nReport: {arguments.html}")
+
+
+def _strategy(path: str) -> type[Strategy]:
+    if str(Path.cwd()) not in sys.path:  # outside a project, a user's module is in this folder
+        sys.path.append(str(Path.cwd()))
+    try:
+        strategy = getattr(load_object(path), "strategy", None)
+    except (ImportError, NameError, ValueError) as error:
+        raise StrategyError(
+            f"The scheduler {path} cannot be loaded ({error}). Give a class path, such as "
+            f"{BUILT_IN[0]}."
+        ) from None
+    if not (isinstance(strategy, type) and issubclass(strategy, Strategy)):
+        raise StrategyError(f"{path} is not a StrategyScheduler with a strategy.")
+    return strategy
+
+
+def _project_scheduler(settings: BaseSettings) -> str | None:
+    path = settings["SCHEDULER"]
+    if not isinstance(path, str):
+        path = f"{path.__module__}.{path.__qualname__}"
+    try:
+        _strategy(path)
+    except StrategyError:
+        return None
+    return str(path)
+
+
+def _web(arguments: argparse.Namespace, settings: BaseSettings, options: Options) -> Web:
+    source = arguments.source
+    if source and not arguments.job and "://" not in source and not Path(source).is_dir():
+        web = read_graph(Path(source))
+    else:
+        web = crawled_web(stored_job(arguments, settings, options).states)
+    if arguments.start:
+        numbers = {comparable_url(url): page for page, url in enumerate(web.urls)}
+        try:
+            web.starts = [numbers[comparable_url(url)] for url in arguments.start]
+        except KeyError as error:
+            raise StrategyError(f"The start page {error} is not in the graph.") from None
+    if not web.starts:
+        raise StrategyError("The job has no pages yet.")
+    return web
+
+
+def _replayer(
+    web: Web,
+    arguments: argparse.Namespace,
+    settings: BaseSettings,
+    options: Options,
+    prior: dict[str, float],
+) -> Callable[[type[Strategy]], Replay]:
+    return lambda strategy: Replay(
+        web,
+        strategy,
+        options,
+        prior if strategy.uses_prior else None,
+        concurrency=arguments.concurrency or (16 if arguments.delay else 1),
+        per_host=settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"),
+        delay=arguments.delay,
+        latency=arguments.latency,
+    )

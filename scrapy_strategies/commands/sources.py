@@ -1,0 +1,80 @@
+"""Finding the job that a command is about."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from scrapy.settings import BaseSettings
+
+from scrapy_strategies import cluster
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.graph import ALL_LOGS
+from scrapy_strategies.frontier.state import State
+from scrapy_strategies.options import Options
+from scrapy_strategies.storage.snapshot import read_directory, read_state
+
+if TYPE_CHECKING:
+    from scrapy_strategies.cluster.server import RedisJob
+
+
+@dataclass
+class StoredJob:
+    #: At least "spider" and "state".
+    about: dict[str, Any]
+    states: list[State]
+
+
+def redis_job(arguments: argparse.Namespace, options: Options) -> RedisJob:
+    name = arguments.job or options.job
+    if not name or not options.redis_url:
+        raise StrategyError(
+            "A job in Redis needs --job NAME, and STRATEGY_REDIS_URL in the environment or the "
+            "settings."
+        )
+    cluster.require_extra()
+    from scrapy_strategies.cluster.server import RedisJob
+
+    return RedisJob(options.redis_url, name)
+
+
+def stored_job(
+    arguments: argparse.Namespace,
+    settings: BaseSettings,
+    options: Options,
+    logs: frozenset[str] = ALL_LOGS,
+) -> StoredJob:
+    if arguments.source and ("://" in arguments.source or arguments.job):
+        raise StrategyError(
+            "Give either a path, or --job NAME with STRATEGY_REDIS_URL in the environment."
+        )
+    if not arguments.source and (arguments.job or options.job):
+        return _shared_job(redis_job(arguments, options), logs)
+    if not (directory := arguments.source or settings["JOBDIR"]):
+        raise StrategyError("Say which crawl to read: give a path, or --job NAME for one in Redis.")
+    state, notes = read_directory(Path(directory), logs)
+    note = json.loads(notes.get("job", b"{}"))
+    if not note:
+        raise StrategyError(f"The job in {directory} has saved nothing yet.")
+    stopped = note["stopped"]
+    about = {
+        "spider": note["spider"],
+        "state": {None: "running or killed", "finished": "finished"}.get(
+            stopped, f"stopped ({stopped})"
+        ),
+        "saved": datetime.fromtimestamp(note["saved"], UTC).isoformat(timespec="seconds"),
+    }
+    return StoredJob(about, [state])
+
+
+def _shared_job(server: RedisJob, logs: frozenset[str]) -> StoredJob:
+    with server.reachable():
+        stored, workers = server.about(), server.live_workers()
+        idle = "finished" if stored.get("finished") == "1" else "stopped"
+        about = {"spider": stored["spider"], "state": "running" if workers else idle}
+        states = [read_state(store, logs) for store in server.frozen_stores()]
+    return StoredJob(about | {"workers": workers}, states)

@@ -1,0 +1,1 @@
+"""Saving a crawl as it runs, so that it survives any stop."""

@@ -1,0 +1,29 @@
+"""Reading a stored job without running it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.graph import ALL_LOGS
+from scrapy_strategies.frontier.state import State
+from scrapy_strategies.storage.journal import Journal
+from scrapy_strategies.storage.sqlite import DATABASE, SqliteStore
+from scrapy_strategies.storage.store import Store
+
+
+def read_state(store: Store, logs: frozenset[str] = ALL_LOGS) -> State:
+    journal = Journal(store)
+    journal.load_logs(logs)
+    return journal.state
+
+
+def read_directory(
+    directory: Path, logs: frozenset[str] = ALL_LOGS
+) -> tuple[State, dict[str, bytes]]:
+    """Return the state and the notes of a job, which may be running."""
+    store = SqliteStore(directory)
+    if not store.path.is_file():
+        raise StrategyError(f"{directory} is not a job directory: it has no {DATABASE}.")
+    with store.reading():
+        return read_state(store, logs), store.notes()

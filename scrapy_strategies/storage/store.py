@@ -1,0 +1,42 @@
+"""The contract between a shard and whatever stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+#: Raised for any change that an earlier release could not read. See docs/job-format.md.
+FORMAT_VERSION = 1
+
+#: Tables are in the state stream, whose oldest frames become obsolete. Logs are in the others.
+STATE, LINKS, PAGES = STREAMS = "state", "links", "pages"
+
+
+@dataclass
+class Batch:
+    """Changes that are stored together or not at all."""
+
+    #: Frames to append to each stream.
+    frames: dict[str, list[bytes]] = field(default_factory=dict)
+    #: How many of the oldest state frames to drop.
+    obsolete: int = 0
+    added: dict[int, bytes] = field(default_factory=dict)
+    removed: list[int] = field(default_factory=list)
+    notes: dict[str, bytes] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.frames or self.added or self.removed or self.notes)
+
+
+class Store(Protocol):
+    def frames(self, stream: str) -> Iterator[bytes]:
+        """Yield a stream's frames, oldest first."""
+
+    def requests(self) -> Iterator[tuple[int, bytes]]:
+        """Yield each stored request with its ticket."""
+
+    def notes(self) -> dict[str, bytes]: ...
+
+    def commit(self, batch: Batch) -> None:
+        """Blocks, and so is called off the event loop."""

@@ -1,0 +1,1 @@
+"""Link graphs and page tables: as files, and whole in memory."""

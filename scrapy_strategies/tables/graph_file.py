@@ -1,0 +1,77 @@
+"""Reading an edge list, as people and SEO crawlers write them."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.tables.rows import Row, find_column, read_rows
+from scrapy_strategies.tables.web import Web, tidy_links
+
+_ENDINGS = ("", "url", "page", "address", "id", "node", "nodeid", "pageurl")
+_SOURCES = [name + end for name in ("source", "from", "src", "referring") for end in _ENDINGS]
+_TARGETS = [
+    name + end for name in ("target", "destination", "to", "dst", "dest") for end in _ENDINGS
+]
+# An SEO crawler's export also lists images, scripts and the like, which no spider follows.
+_NOT_LINKS = re.compile(r"image|img|css|javascript|js|font|swf|misc|canonical|hreflang", re.I)
+_URL_OR_NUMBER = re.compile(r"[0-9]+$|/|[A-Za-z][\w+.\-]*:\S").match
+_HEAD_ROWS = 20
+
+
+def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
+    """Return how many rows come before the links, and the source, target and type columns."""
+    for count, (_, cells) in enumerate(head, 1):
+        source, target = find_column(cells, _SOURCES), find_column(cells, _TARGETS)
+        if source is not None and target is not None:
+            return count, source, target, find_column(cells, ["type", "linktype"])
+    for count, (line, cells) in enumerate(head):
+        columns = [index for index, cell in enumerate(cells) if _URL_OR_NUMBER(cell)]
+        addresses = [index for index in columns if not cells[index].isdigit()]
+        if len(addresses) > 2:
+            raise StrategyError(
+                f"{path}, line {line}: more than two columns hold URLs. Name the two to use "
+                '"source" and "target" in a header.'
+            )
+        if len(columns) >= 2:
+            source, target = addresses if len(addresses) == 2 else columns[:2]
+            return count, source, target, None
+    # Pages have plain names, so only a title line can be told from a link.
+    for count, (_, cells) in enumerate(head):
+        if len(columns := [index for index, cell in enumerate(cells) if cell]) >= 2:
+            return count, columns[0], columns[1], None
+    raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
+
+
+def _links(path: Path) -> Iterator[tuple[str, str]]:
+    rows = read_rows(path)
+    head = list(islice(rows, _HEAD_ROWS))
+    skipped, source, target, kind = _layout(path, head)
+    header = head[skipped - 1][1] if skipped else None
+    width = max(source, target)
+    for line, cells in chain(head[skipped:], rows):
+        if len(cells) <= width or not cells[source] or not cells[target]:
+            raise StrategyError(f"{path}, line {line}: a link needs a source and a target.")
+        if cells != header and not (
+            kind is not None and kind < len(cells) and _NOT_LINKS.search(cells[kind])
+        ):
+            yield cells[source], cells[target]
+
+
+def read_graph(path: Path) -> Web:
+    """The start page is the first link's source."""
+    numbers: dict[str, int] = {}
+    ends = array("q")
+    for name in chain.from_iterable(_links(path)):
+        number = numbers.get(name)
+        if number is None:
+            page = name.partition("#")[0] if "://" in name else name
+            number = numbers.setdefault(page, len(numbers))
+        ends.append(number)
+    if not ends:
+        raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
+    return Web(list(numbers), *tidy_links(ends[::2], ends[1::2]), starts=[0])

@@ -1,0 +1,100 @@
+"""The example project on a real Scrapyd."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import urlopen
+
+import pytest
+
+from tests.redis_server import free_port
+from tests.support import ORDERS, ROOT, scheduler, wait_until
+from tests.web import Page
+
+PAGES = 40
+
+
+class Scrapyd:
+    def __init__(self, port, directory):
+        self.address, self.directory = f"http://127.0.0.1:{port}/", directory
+
+    def call(self, action, *form):
+        data = urlencode([("project", "example"), *form])
+        path, body = (
+            (f"listjobs.json?{data}", None)
+            if action == "listjobs"
+            else (f"{action}.json", data.encode())
+        )
+        with urlopen(self.address + path, body) as response:
+            answer = json.load(response)
+        assert answer["status"] == "ok", answer
+        return answer
+
+    def is_up(self):
+        try:
+            return bool(urlopen(self.address + "daemonstatus.json").read())
+        except OSError:
+            return False
+
+    def schedule(self, job, url, order, delay=0):
+        settings = [f"SCHEDULER={scheduler(order)}", f"DOWNLOAD_DELAY={delay}"]
+        form = [("spider", "site"), ("jobid", job), ("url", url)]
+        self.call("schedule", *form, *(("setting", each) for each in settings))
+
+    def wait(self):
+        wait_until(lambda: not any(map(self.call("listjobs").get, ("pending", "running"))), 120)
+
+    def urls(self, job):
+        lines = (self.directory / f"items/example/site/{job}.jl").read_text().splitlines()
+        return [json.loads(line)["url"] for line in lines]
+
+
+@pytest.fixture
+def scrapyd(tmp_path):
+    port, programs = free_port(), Path(sys.executable).parent
+    (tmp_path / "scrapyd.conf").write_text(
+        f"[scrapyd]\nhttp_port = {port}\npoll_interval = 0.2\nmax_proc = 2\njobs_to_keep = 20\n"
+        "items_dir = items\njobs_dir = jobs\n"
+    )
+    project = shutil.copytree(ROOT / "example_project", tmp_path / "project")
+    config = project / "scrapy.cfg"
+    config.write_text(config.read_text().replace("localhost:6800", f"127.0.0.1:{port}"))
+    server = Scrapyd(port, tmp_path)
+    with subprocess.Popen(
+        [programs / "scrapyd"], cwd=tmp_path, stdout=subprocess.DEVNULL
+    ) as process:
+        try:
+            wait_until(server.is_up)
+            subprocess.run(
+                [programs / "scrapyd-deploy"], cwd=project, check=True, capture_output=True
+            )
+            yield server
+        finally:
+            process.terminate()
+
+
+def test_each_order_runs_and_a_cancelled_job_resumes(scrapyd, web):
+    web.pages = lambda page: Page(body="".join(f'<a href="/{n}"></a>' for n in range(PAGES)))
+    start = f"{web.address}/0"
+    expected = sorted(f"{web.address}/{n}" for n in range(PAGES))
+    for order in ORDERS:
+        scrapyd.schedule(order, start, order)
+    scrapyd.wait()
+    for order in ORDERS:
+        assert sorted(scrapyd.urls(order)) == expected
+        assert (
+            f"Order: {order}." in (scrapyd.directory / f"logs/example/site/{order}.log").read_text()
+        )
+
+    web.hits.clear()
+    scrapyd.schedule("long", start, "Opic", delay=0.2)
+    wait_until(lambda: len(web.hits) > 6)
+    scrapyd.call("cancel", ("job", "long"))
+    scrapyd.wait()
+    assert 0 < len(scrapyd.urls("long")) < PAGES
+    scrapyd.schedule("long", start, "Opic")
+    scrapyd.wait()
+    assert sorted(scrapyd.urls("long")) == expected

@@ -1,0 +1,94 @@
+"""One contract, for SQLite and for Redis."""
+
+import random
+from contextlib import contextmanager
+
+import pytest
+
+from scrapy_strategies.cluster.server import RedisJob, RedisStore
+from scrapy_strategies.frontier.state import view
+from scrapy_strategies.storage import journal, sqlite
+from scrapy_strategies.storage.journal import Journal
+from scrapy_strategies.storage.sqlite import SqliteStore
+from scrapy_strategies.storage.store import LINKS, STATE, Batch
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def stores(request, tmp_path, monkeypatch):
+    """Return a store to write to, and a way to open it as another process would."""
+    if request.param == "sqlite":
+        monkeypatch.setattr(sqlite, "_ROWS_AT_ONCE", 700)
+        store = SqliteStore(tmp_path)
+        store.begin_writing()
+
+        @contextmanager
+        def reopened():
+            other = SqliteStore(tmp_path)
+            with other.reading():
+                yield other
+
+        yield store, reopened
+        store.close()
+    else:
+        job = RedisJob(request.getfixturevalue("redis_server").url, "job")
+        job.create({})
+        job.heartbeat("worker", "ready", 100, ["0"], [])
+
+        @contextmanager
+        def reopened():
+            yield RedisStore(job, "0")
+
+        yield RedisStore(job, "0", "worker"), reopened
+
+
+def test_what_is_committed_can_be_read(stores):
+    store, reopened = stores
+    requests = {ticket: bytes([ticket % 256, 0, 255]) for ticket in range(1, 3000)}
+    store.commit(Batch({STATE: [b"1", b"2"], LINKS: [b"\xff"]}, 0, requests, [], {"a": b"old"}))
+    store.commit(Batch({STATE: [b"3"]}, 1, {}, list(range(3, 3000)), {"a": b"new", "b": b""}))
+    with reopened() as other:
+        assert list(other.frames(STATE)) == [b"2", b"3"]
+        assert list(other.frames(LINKS)) == [b"\xff"]
+        assert dict(other.requests()) == {1: requests[1], 2: requests[2]}
+        assert other.notes() == {"a": b"new", "b": b""}
+
+
+def contents(state):
+    tables = {
+        (name, column): values[: table.size].tolist()
+        for name, table in state.tables.items()
+        for column, values in table.columns.items()
+    }
+    return {key: values for key, values in tables.items() if any(values)}, state.values
+
+
+@pytest.mark.parametrize("frame_bytes", [256, 4 << 20])
+def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_bytes, monkeypatch):
+    monkeypatch.setattr(journal, "FRAME_BYTES", frame_bytes)
+    (store, reopened), rng = stores, random.Random(frame_bytes)
+    current, logged = Journal(), []
+    for step in range(120):
+        state = current.state
+        table = state.table("pages")
+        scores, keys = table.column("scores", "d"), table.column("keys", "Q", fixed=True)
+        for _ in range(rng.randrange(1, 9)):
+            keys[table.add_row()] = rng.getrandbits(64)
+        for row in rng.choices(range(table.size), k=5):
+            scores[row] = rng.random()
+            table.touch(row)
+        if rng.random() < 0.1:
+            view(scores)[: table.size] += 1
+            table.changed_columns.add("scores")
+        state.values["step"] = step // 3
+        state.log("targets", "I").append(step)
+        logged.append(step)
+        store.commit(current.changes())
+        with reopened() as other:
+            loaded = Journal(other)
+            loaded.load_logs({"targets"})
+            frames = sum(1 for _ in other.frames(STATE))
+        assert contents(loaded.state) == contents(state)
+        assert loaded.state.logs["targets"].tolist() == logged
+        if not step % 25:
+            current = loaded
+    assert frame_bytes > 256 or frames < 120

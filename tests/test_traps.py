@@ -1,0 +1,100 @@
+import datetime
+import re
+
+import pytest
+from pytest_twisted import ensureDeferred
+
+from scrapy_strategies.options import Options
+from scrapy_strategies.simulator.replay import Replay
+from tests.support import CLASSIC, ONE_AT_A_TIME, as_web, crawl, every_order, strategy_of
+from tests.web import Page
+
+GUARD = {"STRATEGY_TRAP_GUARD": True}
+BUDGET = {"CLOSESPIDER_PAGECOUNT": 300}
+
+
+def real_links(page):
+    number = int(page.rpartition("/")[2]) if page != "A" else 0
+    return [f"site/real/{number * 4 + child}" for child in range(1, 5) if number < 300]
+
+
+def calendar(page):
+    if match := re.fullmatch(r"calendar\?day=(-?\d+)", page):
+        return [f"calendar?day={int(match[1]) + step}" for step in (1, 7, -1)]
+    return ["calendar?day=500", *real_links(page)]
+
+
+def dated_calendar(page):
+    if page.startswith("events/"):
+        day = datetime.date(*map(int, page.split("/")[1:]))
+        return [f"events/{day + datetime.timedelta(step):%Y/%m/%d}" for step in (1, 7, -1)]
+    return ["events/2027/01/27", *real_links(page)]
+
+
+def lengthening(page):
+    real = [] if "more" in page else real_links(page.rstrip("/"))
+    anchors = "".join(f'<a href="/{link.removeprefix("site/")}/"></a>' for link in real)
+    return Page(body=f'<a href="more/"></a>{anchors}')
+
+
+@pytest.mark.parametrize("site", [calendar, dated_calendar, lengthening])
+@every_order
+@ensureDeferred
+async def test_an_endless_trap_gets_a_tenth_of_the_budget_at_most(web, order, site, caplog):
+    caplog.set_level("INFO")
+    web.pages = site
+    fetched = (await crawl(web, order, settings=GUARD | BUDGET)).fetched
+    trapped = [page for page in fetched if re.search("calendar|events|more", page)]
+    assert 0 < len(trapped) <= 30
+    assert len(trapped) < 10 or "Suspected trap" in caplog.text
+
+
+@pytest.mark.parametrize("filters_first", [True, False])
+@every_order
+@ensureDeferred
+async def test_filter_combinations_do_not_hide_deep_pages(web, order, filters_first):
+    filters = [f"shop?colour=c{n // 20}&size=s{n % 20}" for n in range(400)]
+    levels = ["one", "two", "three", "four", "five", "six"]
+    web.pages = {"A": [*filters, "one"] if filters_first else ["one", *filters]}
+    web.pages |= {level: ["A", *levels[at + 1 : at + 2]] for at, level in enumerate(levels)}
+    assert "six" in (await crawl(web, order, settings=GUARD | BUDGET)).fetched
+
+
+@every_order
+def test_a_real_list_is_not_delayed(order):
+    for product in ("product/{n}", "product?page={page}&n={index}", "list/{page}/item-{index}"):
+        links = {
+            f"http://s.test/list?page={page}": [
+                *(
+                    "http://s.test/" + product.format(n=page * 20 + index, page=page, index=index)
+                    for index in range(20)
+                ),
+                f"http://s.test/list?page={min(page + 1, 199)}",
+            ]
+            for page in range(200)
+        }
+        web = as_web("http://s.test/list?page=0", links)
+        guarded, plain = (
+            list(Replay(web, strategy_of(order), Options(trap_guard=on))) for on in (True, False)
+        )
+        assert guarded == plain
+        assert len(guarded) == 4200
+
+
+@ensureDeferred
+async def test_postponed_pages_are_never_dropped(web):
+    web.pages = {f"day{n}": [f"day{n + 1}"] for n in range(20)} | {"A": ["day0", *"BCDEFGHIJ"]}
+    result = await crawl(web, "DepthFirst", settings=GUARD | ONE_AT_A_TIME)
+    assert len(result.fetched) == 31
+    assert result.fetched.index("J") < result.fetched.index("day8")
+    assert result.stats["strategy/traps"] == 1
+
+
+@pytest.mark.parametrize("order", ["Importance", CLASSIC[0]])
+@ensureDeferred
+async def test_only_importance_guards_by_default_and_the_others_warn_once(web, order, caplog):
+    web.pages = calendar
+    result = await crawl(web, order, settings=ONE_AT_A_TIME | {"CLOSESPIDER_PAGECOUNT": 150})
+    trapped = sum("calendar" in page for page in result.fetched)
+    warnings = caplog.text.count("seems to be in a trap")
+    assert (trapped <= 15, warnings) == ((True, 0) if order == "Importance" else (False, 1))

@@ -1,0 +1,243 @@
+"""Real worker processes on a real Redis server."""
+
+import json
+import signal
+import time
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from tests.redis_server import PASSWORD
+from tests.support import (
+    crawl_arguments,
+    environment,
+    every_order,
+    random_site,
+    read_pages,
+    scrapy,
+    wait_until,
+)
+from tests.web import Page, name, redirect
+
+
+class Cluster:
+    def __init__(self, web, redis_server, spawn, directory):
+        self.web, self.redis, self.spawn, self.directory = web, redis_server, spawn, directory
+        self.environment = environment(STRATEGY_REDIS_URL=redis_server.url)
+        self.workers = []
+        self.begin = "A"
+
+    def site(self, size, seconds, hosts=8):
+        self.begin, links = random_site(11, size=size, hosts=hosts)
+        self.web.pages = {page: Page(links[page], seconds=seconds) for page in links}
+
+    def arguments(self, feed, order="Opic", spider="follow", begin=None, **settings):
+        more = ["-a", f"begin={self.begin if begin is None else begin}"]
+        more += ["-O", self.directory / f"{feed}.jsonl"]
+        return crawl_arguments(self.web, order, spider, *more, **{"STRATEGY_JOB": "job"} | settings)
+
+    def start(self, count=1, **options):
+        for _ in range(count):
+            number = len(self.workers)
+            arguments = self.arguments(number, **options)
+            self.workers.append(self.spawn(arguments, f"{number}.log", env=self.environment))
+        return self.workers[-1]
+
+    def live(self):
+        return len(self.redis.client.keys("*:lease:*"))
+
+    def start_together(self, count, **options):
+        """Hold the start page back until every worker is there."""
+        pages = self.web.pages
+        self.web.pages = lambda page: wait_until(lambda: self.live() >= count) or pages.get(page)
+        self.start(count, **options)
+        wait_until(lambda: self.live() >= count)
+        self.web.pages = pages
+
+    def finish(self, *numbers):
+        for number in numbers or range(len(self.workers)):
+            assert self.workers[number].wait(90) == 0, self.log(number)
+            assert "'finish_reason': 'finished'" in self.log(number)
+            assert "ERROR" not in self.log(number)
+            assert PASSWORD not in self.log(number)
+
+    def log(self, number):
+        return (self.directory / f"{number}.log").read_text()
+
+    def pages(self, number="*"):
+        """A killed worker's last line may be torn."""
+        texts = [feed.read_text() for feed in self.directory.glob(f"{number}.jsonl")]
+        return sorted(json.loads(line)["page"] for text in texts for line in text.split("\n")[:-1])
+
+    def command(self, *arguments, check=True):
+        options = {"env": self.environment, "cwd": self.directory, "check": check}
+        return scrapy("strategies", *arguments, "--job", "job", **options)
+
+    def fetched(self, count):
+        wait_until(lambda: len(self.web.hits) >= count)
+
+
+@pytest.fixture
+def cluster(web, redis_server, spawn, tmp_path):
+    return Cluster(web, redis_server, spawn, tmp_path)
+
+
+@every_order
+def test_three_workers_fetch_each_page_once_and_keep_each_delay(cluster, web, order):
+    cluster.site(size=160, seconds=0.01)
+    page = list(web.pages)[20]
+    web.pages["h99/moved"], web.pages[page] = web.pages[page], redirect("h99/moved")
+    cluster.start_together(2, order=order, DOWNLOAD_DELAY=0.3)
+    cluster.start(order=order, DOWNLOAD_DELAY=0.3)  # joins late, so that shards change hands
+    cluster.finish()
+    assert sorted(web.fetched()) == sorted(web.pages)
+    assert cluster.pages() == sorted(web.pages.keys() - {page})
+    assert all(cluster.pages(number) for number in range(2))
+    for host in range(8):
+        assert min(later - earlier for earlier, later in pairwise(web.times(f"h{host}"))) > 0.2
+
+
+def test_start_urls_are_fetched_as_often_as_by_one_process(cluster, web):
+    web.pages = {"A": ["b/B", "A"], "b/B": ["c/C"]}
+    cluster.start_together(3, spider="start_urls", begin="A A b/B")
+    cluster.finish()
+    assert Counter(web.fetched()) == {"A": 3, "b/B": 2, "c/C": 1}
+
+
+def test_a_worker_waits_for_work_and_a_late_one_gets_its_share(cluster, web):
+    cluster.site(size=300, seconds=0.1)
+    early = cluster.start(begin="", DOWNLOAD_DELAY=0.3)
+    wait_until(cluster.live)
+    time.sleep(1)
+    assert early.poll() is None
+    cluster.start(DOWNLOAD_DELAY=0.3)
+    cluster.fetched(25)
+    cluster.start(DOWNLOAD_DELAY=0.3)
+    wait_until(lambda: cluster.live() == 3)
+    wait_until(lambda: len(set(cluster.redis.client.hvals("strategies:{job}:owners"))) == 3, 2)
+    cluster.finish()
+    assert cluster.pages() == sorted(web.pages)
+    assert all(cluster.pages(number) for number in range(3))
+
+
+def test_a_killed_workers_shards_are_working_again_within_15_seconds(cluster, web):
+    cluster.site(size=300, seconds=0.2)
+    cluster.start_together(2)
+    cluster.fetched(100)
+    cluster.workers[0].kill()
+    killed = time.monotonic()
+    cluster.finish(1)
+    assert set(cluster.pages()) == set(web.pages)
+    times = [hit.time for hit in web.hits if hit.time > killed]
+    resumed = max(pairwise(times), key=lambda pair: pair[1] - pair[0])[1]
+    assert 5 < resumed - killed < 15
+
+
+def test_a_killed_worker_that_is_started_again_keeps_its_feed(cluster, web):
+    cluster.site(size=200, seconds=0.1)
+    worker = cluster.start(STRATEGY_LEASE_SECONDS=2)
+    cluster.fetched(100)
+    worker.kill()
+    worker.wait()
+    scrapy(*cluster.arguments(0), env=cluster.environment)
+    assert set(read_pages(cluster.directory / "0.jsonl")) == set(web.pages)
+
+
+def test_a_frozen_worker_writes_nothing_stale_when_it_wakes(cluster, web):
+    cluster.site(size=250, seconds=0.2)
+    cluster.start_together(2, STRATEGY_LEASE_SECONDS=2)
+    cluster.fetched(100)
+    cluster.workers[0].send_signal(signal.SIGSTOP)
+    cluster.finish(1)
+    client = cluster.redis.client
+
+    def shards():
+        kinds = ("state", "links", "pages", "requests")
+        return {key: client.dump(key) for kind in kinds for key in client.keys(f"*:{kind}:*")}
+
+    before = shards()
+    cluster.workers[0].send_signal(signal.SIGCONT)
+    cluster.finish(0)
+    assert shards() == before != {}
+    assert "moved on without this worker" in cluster.log(0)
+    assert set(cluster.pages()) == set(web.pages)
+
+
+def test_workers_wait_while_redis_is_away_and_restarts(cluster, web):
+    cluster.site(size=250, seconds=0.2)
+    cluster.start_together(2)
+    cluster.fetched(60)
+    cluster.redis.stop()
+    time.sleep(10)
+    cluster.redis.start()
+    cluster.finish()
+    assert cluster.pages() == sorted(web.pages)
+    assert "Waiting for Redis" in cluster.log(0)
+
+
+def test_a_clean_stop_leaves_the_job_to_others_and_commands_read_it(cluster, web):
+    cluster.site(size=200, seconds=0.2)
+    worker = cluster.start(CLOSESPIDER_PAGECOUNT=60, order="Importance")
+    assert worker.wait(60) == 0
+    status = json.loads(cluster.command("status", "--json").stdout)
+    assert (status["state"], status["fetched"]) == ("stopped", len(web.hits))
+    assert status["next_pages"]
+    assert {name(page["url"]) for page in status["next_pages"]}.isdisjoint(web.fetched())
+
+    other = scrapy(*cluster.arguments("x", order="Opic"), env=cluster.environment, check=False)
+    assert "has order" in other.stderr
+    cluster.start(order="Importance", STRATEGY_GRAPH_EXPORT=cluster.directory / "live.tsv")
+    cluster.finish(1)
+    assert cluster.pages() == sorted(web.fetched()) == sorted(web.pages)
+    cluster.command("export", "-o", "graph.tsv")
+    links = {(page, to) for page, each in web.pages.items() for to in each.links if to != page}
+    for file in ("graph.tsv", "live.tsv"):
+        lines = (cluster.directory / file).read_text().splitlines()[1:]
+        assert {tuple(map(name, line.split())) for line in lines} == links
+
+    cluster.start(order="Importance")
+    cluster.finish(2)
+    assert "has already finished" in cluster.log(2)
+    assert len(web.hits) == 200
+    assert not any(map(cluster.redis.client.xlen, cluster.redis.client.keys("*:inbox:*")))
+    cluster.command("delete")
+    assert cluster.redis.client.keys() == []
+    assert "no job named 'job'" in cluster.command("status", check=False).stderr
+
+
+@pytest.mark.parametrize("spider", ["lambdas", "lambda_start"])
+def test_requests_that_cannot_travel_are_fetched_once_and_counted(cluster, web, spider):
+    cluster.site(size=120, seconds=0.05)
+    cluster.start_together(2, spider=spider)
+    cluster.finish()
+    assert cluster.pages() == sorted(web.fetched()) == sorted(web.pages)
+    assert "strategy/kept_local" in cluster.log(0) + cluster.log(1)
+
+
+def test_sharding_by_url_spreads_one_site(cluster, web):
+    cluster.site(size=200, seconds=0.1, hosts=1)
+    cluster.start_together(2, STRATEGY_SHARD_BY="url", TWISTED_REACTOR_ENABLED=False)
+    cluster.finish()
+    assert cluster.pages() == sorted(web.pages)
+    assert min(len(cluster.pages(0)), len(cluster.pages(1))) > 30
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"STRATEGY_JOB": ""}, "needs STRATEGY_JOB"),
+        ({"DUPEFILTER_CLASS": "tests.spiders.EagerDupeFilter"}, "custom DUPEFILTER_CLASS"),
+    ],
+)
+def test_refusals(cluster, settings, message):
+    done = scrapy(*cluster.arguments(0, **settings), env=cluster.environment, check=False)
+    assert done.returncode == 1
+    assert message in done.stderr
+
+
+def test_a_wrong_password_is_not_logged(cluster):
+    wrong = environment(STRATEGY_REDIS_URL=cluster.redis.url.replace(PASSWORD, "wr0ng-one"))
+    done = scrapy(*cluster.arguments(0, LOG_LEVEL="DEBUG"), env=wrong, check=False)
+    assert "Redis at STRATEGY_REDIS_URL cannot be used" in done.stderr
+    assert "wr0ng-one" not in done.stderr
