@@ -67,14 +67,17 @@ class Probe:
         return seconds
 
     async def take(self, count):
-        began = time.perf_counter()
+        """Return the seconds spent in next_request, and in all: ours has work when a request ends."""
+        taking, began = 0.0, time.perf_counter()
         for done in range(count):
+            asked = time.perf_counter()
             request = self.scheduler.next_request()
-            if self.tracker:  # ours also has work to do when a request ends
+            taking += time.perf_counter() - asked
+            if self.tracker:
                 self.tracker.downloaded(request, self.response)()
             if not done % 100:
                 await asyncio.sleep(0)
-        return time.perf_counter() - began
+        return taking / count, (time.perf_counter() - began) / count
 
 
 async def main(job):
@@ -90,7 +93,7 @@ async def main(job):
         await asyncio.sleep(job.get("settle", 0))
         figures["bytes"] = (resident_bytes() - before) / count
     if count := job.get("take"):
-        figures["out"] = await probe.take(count) / count
+        figures["out"], figures["out_and_done"] = await probe.take(count)
     await probe.crawler.engine.close_async()
     print(json.dumps(figures))
 

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-from scrapy import Request
+from pydispatch import dispatcher
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter, _read_fingerprints
 from scrapy.exceptions import CloseSpider
@@ -113,6 +114,16 @@ def insert_spider_middleware(crawler: Crawler, index: int, middleware: Any) -> N
     manager.middlewares = tuple(middlewares)
 
 
+def listener_census(crawler: Crawler) -> object:
+    """Return a value that changes when the listeners to scheduled or dropped requests do."""
+    own = dispatcher.connections.get(id(crawler), {})
+    return (
+        [*own.get(signals.request_scheduled, ()), *own.get(signals.request_dropped, ())],
+        dispatcher.Any in own,
+        sum(map(len, dispatcher.connections.get(id(dispatcher.Any), {}).values())),
+    )
+
+
 def default_delay(downloader: Any) -> float:
     """Return the delay of a slot that does not exist yet."""
     return float(downloader._delay)
@@ -145,7 +156,7 @@ def build_request(
     dont_filter: bool,
     priority: int,
     body: bytes,
-    headers: dict[bytes, list[bytes]] | None,
+    headers: Any,
     cookies: Any,
     flags: Any,
     cb_kwargs: dict[str, Any] | None,
@@ -165,7 +176,7 @@ def build_request(
     request._body = body
     request._headers = None
     if headers:
-        request._headers = built = Headers.__new__(Headers)
+        request._headers = built = dict.__new__(Headers)
         built.encoding = encoding
         dict.update(built, headers)
     request._cookies = cookies

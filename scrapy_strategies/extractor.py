@@ -163,7 +163,7 @@ class LinkExtractor(LxmlLinkExtractor):
             return _engine.scan_hrefs(self, root)
         elements = root.iter(*self._tags, *[f"{{{XHTML_NAMESPACE}}}{tag}" for tag in self._tags])
         name = self._attribute
-        return [(each, href) for each in elements if (href := each.get(name)) is not None]
+        return ((each, href) for each in elements if (href := each.get(name)) is not None)
 
     def _cache(self, scheme: str, encoding: str) -> dict[str, tuple[str, bool] | None]:
         # Spiders do add to these sets while they crawl.
@@ -198,6 +198,8 @@ class NewLinkExtractor(LinkExtractor):
 
 
 def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:
+    if len(patterns) == 1:
+        return patterns[0].search(text) is not None
     return any(pattern.search(text) for pattern in patterns)
 
 

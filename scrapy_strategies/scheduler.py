@@ -128,7 +128,7 @@ class StrategyScheduler(BaseScheduler):
         arriving = self._tracker.arriving
         if arriving is not None and arriving[0] is request:
             return self._intake.admit(*arriving)
-        origin = Origin.START if self._dispatcher.starts.current is request else Origin.INJECTED
+        origin: Origin = "start" if self._dispatcher.starts.current is request else "injected"
         return self._intake.admit(request, origin, None)
 
     def next_request(self) -> Request | None:

@@ -11,7 +11,7 @@ from w3lib.url import canonicalize_url
 
 # An origin, then a path that canonicalize_url leaves as it is, then any fragment.
 _PLAIN_URL = re.compile(
-    r"(https?://[A-Za-z0-9.\-]+(?::[0-9]+)?)((?:/(?!\.)[\w.~!$&()*+,=:@\-]*)+)(?:#[!-~]*)?",
+    r"(https?://[A-Za-z0-9.\-]+(?::[0-9]+)?)(/[\w./~!$&()*+,=:@\-]*+)(?:#[!-~]*)?",
     re.ASCII,
 )
 _AUTHORITY = re.compile(r"[^/]*//(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)")
@@ -35,9 +35,9 @@ def host_of_name(name: str) -> str:
 
 
 def canonical_and_host(url: str) -> tuple[str, str]:
-    if match := _PLAIN_URL.fullmatch(url):
+    if (match := _PLAIN_URL.fullmatch(url)) and "/." not in (path := match[2]):
         origin, host = _origin(match[1])
-        return origin + match[2], host
+        return origin + path, host
     return canonicalize_url(url), host_of(url)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from typing import Literal
 
 from scrapy import Request
 from scrapy.core.downloader import Downloader
@@ -20,15 +20,9 @@ from scrapy_strategies.settings import is_set
 from scrapy_strategies.urls import site_of
 
 
-class Origin(Enum):
-    START = auto()
-    #: Yielded by a callback or an errback.
-    LINK = auto()
-    #: Returned by a downloader middleware in place of a response.
-    REPLACEMENT = auto()
-    #: Passed to ``engine.crawl``.
-    INJECTED = auto()
-
+#: Where a request comes from. A link is yielded by a callback or an errback, a replacement is
+#: returned by a downloader middleware, and an injected request is passed to ``engine.crawl``.
+Origin = Literal["start", "link", "replacement", "injected"]
 
 _ENQUEUED = {medium: f"scheduler/enqueued/{medium}" for medium in ("memory", "disk", "redis")}
 
@@ -63,23 +57,27 @@ class Intake:
         page = shard.index.find(key)
         known = page >= 0
 
-        if origin is Origin.START and known and not shard.offer_start(page):
+        if origin == "start" and known and not shard.offer_start(page):
             return False
-        repeat = filtered and self._repeats.is_repeat(shard, page, request)
+        repeat = (
+            filtered
+            and (known or self._repeats.custom)
+            and self._repeats.is_repeat(shard, page, request)
+        )
         if repeat:
             self._repeats.report(request)
             if not known:
                 return False
         if not known:
             page = shard.add_page(key, request.url, site_of(host, self._site_kind), visit)
-            if origin is Origin.START:
+            if origin == "start":
                 shard.offer_start(page)
 
-        flags = START if origin is Origin.START else 0
+        flags = START if origin == "start" else 0
         again = pause = False
         if lease and visit:
             again = page == visit.page
-            if origin is Origin.LINK:
+            if origin == "link":
                 lease.link(page, request)
                 visit.repeated |= again and not filtered
                 # Fetched again after a crash, the page has sent these requests on already.
@@ -89,17 +87,19 @@ class Intake:
                 shard.redirect(visit, page)
             if again and meta.get("retry_times", 0) > lease.retries:
                 flags, pause = PAID, self._keep_place_of_retry(request, lease)
-            elif origin is Origin.REPLACEMENT:
+            elif origin == "replacement":
                 sites = frontier.graph.site
                 flags = PAID if sites[page] == sites[visit.page] else 0
         if repeat:
-            if origin is Origin.START:
+            if origin == "start":
                 frontier.seed(page)
             return False
 
         if filtered:
-            shard.flags[page] &= ~LOST
-            frontier.graph.mark(page, SEEN | OFFSITE if meta.get("allow_offsite") else SEEN)
+            seen = SEEN | OFFSITE if meta.get("allow_offsite") else SEEN
+            shard.flags[page] = shard.flags[page] & ~LOST | seen
+            if known:
+                frontier.graph.pages.touch(page)
         if self._slots_are_hosts and "download_slot" not in meta:
             slot = host
         else:
@@ -112,7 +112,7 @@ class Intake:
             flags,
             # Neither a polling loop nor a stream of injected requests may starve the rest.
             (again and request.dont_filter and not flags)
-            or (origin is Origin.INJECTED and not frontier.strategy.scores_start_pages),
+            or (origin == "injected" and not frontier.strategy.scores_start_pages),
             pause,
             filtered,
             lease is None,
@@ -120,7 +120,7 @@ class Intake:
         ticket = shard.queue(page, request, visit, how)
         if ticket and pause:
             self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
-        elif ticket and visit and origin is Origin.REPLACEMENT:
+        elif ticket and visit and origin == "replacement":
             frontier.lanes.pass_hold(visit.ticket, ticket)
         self._stats.inc_value(_ENQUEUED[shard.medium(ticket)])
         self._stats.inc_value("scheduler/enqueued")

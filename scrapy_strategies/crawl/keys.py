@@ -21,7 +21,7 @@ def _digest(data: bytes) -> bytes:
 def url_key(url: str) -> tuple[bytes, str]:
     """Return the key and the host of a plain GET of *url*."""
     canonical, host = canonical_and_host(url)
-    return _digest(canonical.encode()), host
+    return blake2b(canonical.encode(), digest_size=KEY_BYTES).digest(), host
 
 
 def default_key(request: Request) -> tuple[bytes, str]:

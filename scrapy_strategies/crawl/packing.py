@@ -5,7 +5,8 @@ from __future__ import annotations
 import marshal
 import weakref
 from array import array
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import Any
 
 from lxml.etree import _ElementUnicodeResult
@@ -20,6 +21,7 @@ BLOCK = 128
 _LARGEST_RECORD = 4096
 _MOST_KINDS = 10_000
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_callback_of = attrgetter("__callback__")
 
 
 class _Mutable(Exception):
@@ -52,7 +54,7 @@ def own_slots(cls: type[Request]) -> list[str]:
 class _Block:
     """The records of ``BLOCK`` consecutive tickets, followed by the parts that they share."""
 
-    __slots__ = ("data", "ends", "first_id", "packed", "repack_at")
+    __slots__ = ("data", "ends", "first_id", "left", "packed", "repack_at")
 
     def __init__(self, first_id: int) -> None:
         self.first_id = first_id
@@ -61,14 +63,13 @@ class _Block:
         self.data = b"".join(records)
         self.ends = array("I", accumulate(map(len, records), initial=0))
         self.packed = bytearray(map(bool, records[:BLOCK]))
-        self.repack_at = self.packed.count(1) // 4
-
-    def record(self, index: int) -> bytes:
-        return self.data[self.ends[index] : self.ends[index + 1]]
+        self.left = self.packed.count(1)
+        self.repack_at = self.left // 4
 
     def repack(self) -> None:
         kept = [*self.packed, *[1] * (len(self.ends) - 1 - BLOCK)]
-        self.fill([self.record(index) if keep else b"" for index, keep in enumerate(kept)])
+        spans = zip(kept, pairwise(self.ends), strict=True)
+        self.fill([self.data[start:end] if keep else b"" for keep, (start, end) in spans])
 
 
 class PackedRequests:
@@ -99,9 +100,10 @@ class PackedRequests:
         block = self._blocks[number]
         request = self._unpack(block, index)
         block.packed[index] = 0
-        if not (left := block.packed.count(1)):
+        block.left -= 1
+        if not block.left:
             del self._blocks[number]
-        elif left == block.repack_at:
+        elif block.left == block.repack_at:
             block.repack()
         return request
 
@@ -110,30 +112,41 @@ class PackedRequests:
         block: _Block | None = None
         records = [b""] * BLOCK
         shared: dict[bytes, int] = {}
+        previous, common = None, 0
         for index, ticket in enumerate(range(number * BLOCK, (number + 1) * BLOCK)):
-            if ticket not in live:
+            if (request := live.get(ticket)) is None:
                 continue
-            block = block or _Block(live[ticket].id)
+            block = block or _Block(request.id)
             try:
-                record = self._pack(live[ticket], block.first_id, shared)
+                parts, values = self._split(request)
+                if parts != previous:  # a page's links mostly have all of these in common
+                    common = shared.setdefault(self._common(*parts), BLOCK + len(shared))
+                    previous = parts
+                record = marshal.dumps((common, request.id - block.first_id, *values))
             except (_Mutable, ValueError, TypeError):
                 continue
-            # Whoever else still holds the request must go on seeing the same object.
-            if (held := weakref.ref(live.pop(ticket))()) is None:
-                records[index] = record
-            else:
-                live[ticket] = held
+            if len(record) <= _LARGEST_RECORD:
+                # Whoever else still holds the request must go on seeing the same object.
+                reference = weakref.ref(request)
+                del request, live[ticket]
+                if (held := reference()) is None:
+                    records[index] = record
+                else:
+                    live[ticket] = held
         if block and any(records):
             block.fill([*records, *shared])
             self._blocks[number] = block
 
-    def _pack(self, request: Request, first_id: int, shared: dict[bytes, int]) -> bytes:
+    def _split(self, request: Request) -> tuple[tuple[Any, ...], list[Any]]:
+        """Return the parts that other requests may have too, and the request's own values."""
         headers, cookies, flags, cb_kwargs, meta = _engine.request_parts(request)
         if cookies or flags or getattr(request, "__dict__", None) or self._is_tracked(request):
             raise _Mutable
-        if headers and (type(headers) is not Headers or headers.encoding != request.encoding):
-            raise _Mutable
-        meta, cb_kwargs = meta or {}, cb_kwargs or {}
+        values = [request.url, *meta.values()] if meta else [request.url]
+        if cb_kwargs:
+            values += cb_kwargs.values()
+        if not _ATOMS.issuperset(map(type, values)):
+            values = [_frozen(value) for value in values]
         kind = (
             type(request),
             request.callback,
@@ -141,37 +154,28 @@ class PackedRequests:
             request.method,
             request.encoding,
             request.dont_filter,
-            tuple(meta),
-            tuple(cb_kwargs),
+            (*meta,) if meta else (),
+            (*cb_kwargs,) if cb_kwargs else (),
         )
-        number = self._kind_numbers.get(kind)
-        if number is None:
-            number = self._add_kind(kind)
-        # Version 2 has no back references, so that equal values give equal bytes.
-        common = marshal.dumps((request.parent_id, dict(dict.items(headers or {}))), 2)
-        record = marshal.dumps(
-            (
-                number,
-                shared.setdefault(common, BLOCK + len(shared)),
-                request.url,
-                request.id - first_id,
-                request.priority,
-                request.body or None,
-                *[v if type(v) in _ATOMS else _frozen(v) for v in meta.values()],
-                *map(_frozen, cb_kwargs.values()),
-            )
-        )
-        if len(record) > _LARGEST_RECORD:
+        if headers and (type(headers) is not Headers or headers.encoding != kind[4]):
             raise _Mutable
-        return record
+        pairs = [*dict.items(headers)] if headers else None
+        return (kind, request.priority, request.parent_id, request.body, pairs), values
+
+    def _common(self, kind: tuple[Any, ...], *values: Any) -> bytes:
+        number = self._kind_numbers.get(kind)
+        # Version 2 has no back references, so that equal values give equal bytes.
+        data = marshal.dumps((self._add_kind(kind) if number is None else number, *values), 2)
+        if len(data) > _LARGEST_RECORD:
+            raise _Mutable
+        return data
 
     def _is_tracked(self, request: Request) -> bool:
         """Whether a plugin keeps something for the request in a weak dictionary."""
         cls = type(request)
-        if cls not in self._own_callbacks:
-            self._own_callbacks[cls] = {None, *_engine.own_weakref_callbacks(cls)}
-        own = self._own_callbacks[cls]
-        return not own.issuperset([each.__callback__ for each in weakref.getweakrefs(request)])
+        if (own := self._own_callbacks.get(cls)) is None:
+            own = self._own_callbacks[cls] = {None, *_engine.own_weakref_callbacks(cls)}
+        return not own.issuperset(map(_callback_of, weakref.getweakrefs(request)))
 
     def _add_kind(self, kind: tuple[Any, ...]) -> int:
         for callback in kind[1:3]:
@@ -183,9 +187,12 @@ class PackedRequests:
         return self._kind_numbers.setdefault(kind, len(self._kinds) - 1)
 
     def _unpack(self, block: _Block, index: int) -> Request:
-        number, common, url, id_offset, priority, body, *values = marshal.loads(block.record(index))
-        cls, callback, errback, method, encoding, dont_filter, keys, names = self._kinds[number]
-        parent_id, headers = marshal.loads(block.record(common))
+        data, ends = block.data, block.ends
+        common, id_offset, url, *values = marshal.loads(data[ends[index] : ends[index + 1]])
+        kind, priority, parent_id, body, headers = marshal.loads(
+            data[ends[common] : ends[common + 1]]
+        )
+        cls, callback, errback, method, encoding, dont_filter, keys, names = self._kinds[kind]
         return _engine.build_request(
             cls,
             url,
@@ -195,12 +202,12 @@ class PackedRequests:
             encoding,
             dont_filter,
             priority,
-            body or b"",
+            body,
             headers,
             None,
             None,
             dict(zip(names, values[len(keys) :], strict=True)) if names else None,
-            dict(zip(keys, values, strict=False)),
+            dict(zip(keys, values)),  # noqa: B905 (the values of cb_kwargs follow)
             block.first_id + id_offset,
             parent_id,
         )

@@ -12,6 +12,7 @@ from scrapy.dupefilters import BaseDupeFilter, DiskDupeFilter, RFPDupeFilter
 from scrapy.link import Link
 from scrapy.utils.misc import build_from_crawler
 
+from scrapy_strategies import _engine
 from scrapy_strategies.crawl.keys import Keys, default_key, url_key
 from scrapy_strategies.crawl.lease import Lease
 from scrapy_strategies.crawl.shard import Shard
@@ -29,6 +30,8 @@ class Repeats:
         self._keys = keys
         self._depth_limit = crawler.settings.getint("DEPTH_LIMIT")
         self._logged = False
+        self._census: object = None
+        self._listener_obstacle: str | None = None
         self.custom = cls not in STOCK_DUPEFILTERS
         self.dupefilter: BaseDupeFilter = (
             build_from_crawler(cls, crawler)
@@ -51,6 +54,12 @@ class Repeats:
             return self._fixed_obstacle
         if self.later_middleware is not None:
             return f"{type(self.later_middleware).__name__} comes after LinkGraphMiddleware"
+        # Asked for every response, so the listeners are looked at only when they have changed.
+        if (census := _engine.listener_census(self._crawler)) != self._census:
+            self._census, self._listener_obstacle = census, self._find_listener()
+        return self._listener_obstacle
+
+    def _find_listener(self) -> str | None:
         if self._listeners(signals.request_dropped):
             return "request_dropped has a listener"
         for listener in self._listeners(signals.request_scheduled):

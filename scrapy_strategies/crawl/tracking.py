@@ -58,7 +58,7 @@ class Tracker:
             if self._repeats.obstacle() is None:
                 EARLY_DROPS[result] = lease, self._repeats
         elif isinstance(result, Request):
-            self.arriving = result, Origin.REPLACEMENT, lease
+            self.arriving = result, "replacement", lease
             self.unexpanded.remove(lease)
             lease.status = _redirect_status(request, result)
         elif isinstance(result, Failure) and isinstance(result.value, CloseSpider):
@@ -71,7 +71,7 @@ class Tracker:
         crawl = self._crawler.engine.crawl
         async for each in output:
             if isinstance(each, Request):
-                self.arriving = each, Origin.LINK, lease
+                self.arriving = each, "link", lease
                 try:
                     crawl(each)
                 except Exception:

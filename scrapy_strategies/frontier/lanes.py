@@ -50,6 +50,7 @@ class Lanes:
         self._holds: dict[int, list[tuple[int, float]]] = {}
         # With the trap guard: how many tickets of each priority are not postponed.
         self._ordinary: Counter[int] | None = Counter() if guarded else None
+        self._counts = strategy.barrier or guarded
         #: Start requests may still arrive, so level 0 is not through.
         self.expects_starts = False
         #: The last peek found a ticket that the barrier holds back.
@@ -57,7 +58,8 @@ class Lanes:
 
     def add(self, ticket: int) -> None:
         self.queued[ticket] = 1
-        self._count(ticket)
+        if self._counts:
+            self._count(ticket)
         self._lane(ticket).push(ticket)
 
     def move(self, ticket: int) -> None:
@@ -70,7 +72,8 @@ class Lanes:
 
     def remove(self, ticket: int) -> None:
         self.queued[ticket] = 0
-        self._uncount(ticket)
+        if self._counts:
+            self._uncount(ticket)
         self._lane(ticket).remove(ticket)
 
     def take(self, ticket: int) -> None:
@@ -124,7 +127,7 @@ class Lanes:
     def load(self, tickets: NDArray[np.intp]) -> None:
         """Queue the tickets of a resumed job."""
         view(self.queued)[tickets] = 1
-        if self._barrier or self._ordinary is not None:
+        if self._counts:
             for ticket in map(int, tickets):
                 self._count(ticket)
         for turns in (False, True):

@@ -13,10 +13,11 @@ from scrapy_strategies.frontier.tickets import TICKET_MASK, Tickets
 #: about again until it is released.
 Gate = Callable[[str], bool]
 
-# A key in a heap takes 56 bytes and a ticket in a sorted run takes 4. So the worse half of a
-# heap that outgrows this size is frozen into a run, which thaws as its turn comes.
-HEAP_LIMIT = 1024
-THAW = 32
+# A key in a heap takes 56 bytes and a ticket in a sorted run takes 4. So most of a heap that
+# outgrows its limit is frozen into a run, which thaws as its turn comes.
+HEAP_LIMIT = 2048
+SMALL_HEAP_LIMIT = 40  # among hundreds of slots
+THAW = 16
 
 
 class Queue(Protocol):
@@ -46,9 +47,9 @@ class _Marker(int):
 class _Slot:
     __slots__ = ("heap", "limit", "offered", "parked")
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         self.heap: list[int] = []
-        self.limit = HEAP_LIMIT
+        self.limit = limit
         self.offered: int | None = None
         self.parked = False
 
@@ -120,10 +121,13 @@ class SlotQueue:
             if not count % 256:
                 yield
 
+    def _limit(self) -> int:
+        return HEAP_LIMIT if len(self._slots) < 500 else SMALL_HEAP_LIMIT
+
     def _insert(self, number: int, key: int) -> None:
         slot = self._slots.get(number)
         if slot is None:
-            slot = self._slots[number] = _Slot()
+            slot = self._slots[number] = _Slot(self._limit())
         heappush(slot.heap, key)
         if len(slot.heap) > slot.limit:
             self._shrink(slot)
@@ -164,12 +168,13 @@ class SlotQueue:
         current = sorted(self._current(slot.heap))
         keys = [key for key in current if not isinstance(key, _Marker)]
         markers: list[int] = [key for key in current if isinstance(key, _Marker)]
-        hot = (HEAP_LIMIT + 1) // 2
-        if len(keys) > hot * 3 // 2:
+        limit = self._limit()
+        hot = max(1, limit // 4)
+        if len(keys) > 2 * hot:
             markers.append(self._freeze(keys[hot], [key & TICKET_MASK for key in keys[hot:]]))
             del keys[hot:]
         slot.heap = keys + markers
-        slot.limit = HEAP_LIMIT + 2 * len(markers)
+        slot.limit = limit + 2 * len(markers)
         heapify(slot.heap)
 
     def _freeze(self, first_key: int, tickets: list[int]) -> _Marker:

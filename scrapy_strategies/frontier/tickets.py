@@ -88,7 +88,7 @@ class Tickets:
     def key(self, ticket: int) -> int:
         tier: int = self.tier[ticket]
         group: int = tier - 4 * self.priority[ticket]
-        if tier in (FIRST, TURN):
+        if not SCORED <= tier <= POSTPONED:
             return (group << TIER_SHIFT) | ticket
         page: int = self.page[ticket]
         return (((group << 53) | self.rank(self._scores[page])) << 64) | (page << 32 | ticket)
