@@ -3,7 +3,7 @@
 import sys
 from statistics import geometric_mean
 
-from benchmarks.harness import ORDERS, STOCK, STOCK_SIMPLE, crawl, heading, ours, rate, row
+from benchmarks.harness import ORDERS, STOCK_SIMPLE, crawl, heading, ours, rate, row
 from benchmarks.server import serving
 from benchmarks.sites import SITES, spider_arguments
 
@@ -21,13 +21,8 @@ def main(sites=SITES):
     with serving() as address:
         for site in sites:
             arguments = spider_arguments(site, address)
-            stock = {
-                spider: max(
-                    (crawl(spider, settings, **arguments) for settings in (STOCK, STOCK_SIMPLE)),
-                    key=rate,
-                )
-                for spider in ("Rules", "Follow")
-            }
+            # With one host, Scrapy's simpler queue is its faster one.
+            stock = {each: crawl(each, STOCK_SIMPLE, **arguments) for each in ("Rules", "Follow")}
             for case, (spider, extra) in CASES.items():
                 runs = [crawl(spider, ours(order), **arguments, **extra) for order in ORDERS]
                 baseline = stock[spider]

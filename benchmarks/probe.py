@@ -67,7 +67,7 @@ class Probe:
         return seconds
 
     async def take(self, count):
-        """Return the seconds spent in next_request, and in all: ours has work when a request ends."""
+        """Return the seconds in next_request, and with the work of ours when a request ends."""
         taking, began = 0.0, time.perf_counter()
         for done in range(count):
             asked = time.perf_counter()

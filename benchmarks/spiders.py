@@ -1,5 +1,6 @@
 """One timed crawl: ``python -m benchmarks.spiders JSON`` prints its figures as JSON."""
 
+import asyncio
 import json
 import re
 import sys
@@ -55,6 +56,16 @@ class Follow(scrapy.Spider):
             for href in response.css("a::attr(href)").getall():
                 if response.urljoin(href).startswith(self.inside):
                     yield response.follow(href, self.parse)
+
+
+class Gathering(Follow):
+    async def start(self):
+        import redis  # not at the top, where every crawl would pay for it
+
+        client = redis.Redis.from_url(self.settings["STRATEGY_REDIS_URL"])
+        while len(client.keys(f"*{self.settings['STRATEGY_JOB']}}}:lease:*")) < self.workers:
+            await asyncio.sleep(0.05)
+        yield scrapy.Request(self.first)
 
 
 class StartList(Follow):

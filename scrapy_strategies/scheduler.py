@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
-from scrapy.dupefilters import RFPDupeFilter
+from scrapy.dupefilters import DiskDupeFilter, RFPDupeFilter
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
@@ -53,6 +53,11 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> Job:
             )
         return cluster.shared_job(plan)
     if jobdir:
+        if issubclass(dupefilter, DiskDupeFilter) and dupefilter is not DiskDupeFilter:
+            raise StrategyError(
+                "A subclass of DiskDupeFilter saves on a schedule of its own, and would lose "
+                "pages in a crash. Derive DUPEFILTER_CLASS from RFPDupeFilter instead."
+            )
         return SavedJob(plan, Path(jobdir))
     return Job(plan, Shard(plan.frontier(), plan.spider))
 

@@ -88,7 +88,7 @@ def read_options(settings: BaseSettings) -> Options:
         try:
             values[name.removeprefix("STRATEGY_").lower()] = read(str(value).strip())
         except ValueError:
-            got = "" if name == REDIS_URL else f", not {value!r}"
+            got = "" if name == REDIS_URL or "://" in str(value) else f", not {value!r}"
             raise StrategyError(f"{name} must be {accepts}{got}.") from None
     for name in map(str, settings):
         if name.startswith("STRATEGY_") and name not in READERS:

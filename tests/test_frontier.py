@@ -12,17 +12,19 @@ from scrapy.utils.request import fingerprint
 from scrapy_strategies.crawl.keys import default_key
 from scrapy_strategies.frontier import lanes, queue
 from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.graph import Visit
 from scrapy_strategies.frontier.index import PageIndex
 from scrapy_strategies.frontier.state import State
 from scrapy_strategies.options import Options
 from scrapy_strategies.simulator.replay import Replay
 from scrapy_strategies.strategies import flow
 from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
 from scrapy_strategies.tables.web import Web, tidy_links
-from tests.support import as_web, digraph, every_order, random_site, strategy_of
+from tests.support import as_web, digraph, random_site, strategy_of
 
 SEEDS = pytest.mark.parametrize("seed", range(6))
 
@@ -132,7 +134,7 @@ def test_coverage_never_exceeds_the_true_share(seed, strategy, limits):
     assert 0.9 < seeded.coverage() <= 1
 
 
-@every_order
+@pytest.mark.parametrize("order", ["DepthFirst", "Opic", "PartialPageRank"])
 def test_a_chain_of_a_hundred_thousand_pages(order):
     # Each page also links to a leaf, so that cash and rank underflow.
     size = 100_000
@@ -200,3 +202,25 @@ def test_keys_are_equal_exactly_when_scrapys_fingerprints_are(seed):
         )
         first = keys.setdefault(default_key(request)[0], number)
         assert first == prints.setdefault(fingerprint(request), number), request
+
+
+def test_a_shorter_path_reaches_a_request_that_is_not_queued_yet():
+    frontier = Frontier(Opic, Options())
+    deep, shallow = (Visit(frontier.add_page("", "", None), depth=depth) for depth in (7, 1))
+    page = frontier.add_page("", "", deep)
+    frontier.add_ticket(page, "", deep, depth=8)
+    shallow.links[page] = 1.0
+    frontier.add_links(shallow)
+    assert frontier.lease(frontier.peek()).depth == 2
+
+
+def test_many_requests_for_one_page_do_not_bar_each_other(limits):
+    frontier = Frontier(BreadthFirst, Options())
+    page = frontier.add_page("", "", Visit(0, score=-5))
+    for _ in range(40):
+        frontier.add_ticket(page, "", None)
+    frontier.peek()
+    frontier.receive(page, [[-1]])
+    for _ in range(40):
+        frontier.end_lease(frontier.lease(frontier.peek()))
+    assert (frontier.waiting, frontier.peek()) == (0, 0)

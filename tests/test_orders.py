@@ -7,7 +7,7 @@ import networkx as nx
 import pytest
 from pytest_twisted import ensureDeferred
 
-from tests.spiders import Follow
+from tests.spiders import Follow, StartUrls
 from tests.support import ONE_AT_A_TIME, crawl, digraph, distinct_links, every_order, random_site
 from tests.web import Page, graph, redirect
 
@@ -179,3 +179,26 @@ async def test_a_hundred_start_pages_go_first_and_the_rest_take_turns(web, order
     result = await crawl(web, order, settings=ONE_AT_A_TIME, begin=list(web.pages))
     assert result.fetched[:100] == list(web.pages)[:100]
     assert [page[0] for page in result.fetched[100:140]] == ["p", "s"] * 20
+
+
+@ensureDeferred
+async def test_a_priority_may_become_a_float(web):
+    class Scoring(Follow):
+        def request(self, response, href):
+            request = response.follow(href)
+            request.priority += {"B": -0.5, "C": 0.3, "D": 0.7, "E": -0.1}[href[-1]]
+            return request
+
+    web.pages = graph("A>B C D E")
+    assert (await crawl(web, "BreadthFirst", Scoring, ONE_AT_A_TIME)).fetched == list("ADCEB")
+
+
+@pytest.mark.parametrize(
+    "first_answer", [redirect("gate"), Page(["gate"])], ids=["cookie", "login"]
+)
+@pytest.mark.parametrize("order", ["Opic", "Importance"])
+@ensureDeferred
+async def test_scores_survive_a_detour_back_to_the_start_page(web, order, first_answer):
+    web.pages = {"A": (first_answer, Page(list("BCD"))), "gate": redirect("A"), "B": ["D"]}
+    result = await crawl(web, order, StartUrls, ONE_AT_A_TIME)
+    assert result.fetched == ["A", "gate", "A", "B", "D", "C"]

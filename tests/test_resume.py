@@ -1,5 +1,6 @@
 """A job that is stopped cleanly, and jobs that must be refused."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -325,3 +326,16 @@ async def test_a_job_of_format_1_opens_whole(web, order, job):
     assert result.pages == list("DFGHI")
     assert result.crawler.spider.state == {"pages": 8}
     assert read_directory(job["JOBDIR"])[0].values["counts"]["links"] == 8
+
+
+@ensureDeferred
+async def test_start_requests_with_new_data_and_polls_are_not_taken_for_old_ones(web, job):
+    class Consumer(Follow):
+        async def start(self):
+            for task in self.tasks:
+                yield scrapy_module.Request(url("api"), meta={"task": task}, dont_filter=True)
+                await asyncio.sleep(self.pause)
+
+    for tasks, pause, fetches in [([1, 1, 1, 2], 0, 4), ([1, 1, 3], 0, 1), ([1, 1], 0.6, 1)]:
+        result = await crawl(web, "Opic", Consumer, job, tasks=tasks, pause=pause)
+        assert len(result.fetched) == fetches

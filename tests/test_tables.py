@@ -31,7 +31,7 @@ def links_of(web):
         f"Seite\tZiel\n{A}\t{B}\n{A}\t{C}\n",
         f"1\t{A}\t{B}\t200\n2\t{A}\t{C}\t404\n",
         '"All Outlinks"\n"Type","Source","Destination","Anchor"\n'
-        f'"Hyperlink","{A}","{B}","two\nlines"\n"Image","{A}","{A}i.png",""\n'
+        f'"Hyperlink","{A}","{B}","two\n# lines"\n"Image","{A}","{A}i.png",""\n'
         f'"Hyperlink","{A}","{C}","a ""quote"""\n',
     ],
 )
@@ -123,3 +123,9 @@ async def test_who_links_to_this_404(web, tmp_path):
     }
     assert f"{url('A')},{url('gone')}\n" in (tmp_path / "g.csv").read_text()
     assert not any("secret" in file.read_text() for file in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("text", ["index.html,/a\nindex.html,/b\n/a,/b", "x,y\n1990,1991\ny,z"])
+def test_no_link_is_taken_for_a_title(tmp_path, text):
+    (tmp_path / "graph").write_text(text)
+    assert sorted(map(",".join, links_of(read_graph(tmp_path / "graph")))) == sorted(text.split())

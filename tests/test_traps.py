@@ -7,7 +7,7 @@ from pytest_twisted import ensureDeferred
 from scrapy_strategies.options import Options
 from scrapy_strategies.simulator.replay import Replay
 from tests.support import CLASSIC, ONE_AT_A_TIME, as_web, crawl, every_order, strategy_of
-from tests.web import Page
+from tests.web import Page, redirect
 
 GUARD = {"STRATEGY_TRAP_GUARD": True}
 BUDGET = {"CLOSESPIDER_PAGECOUNT": 300}
@@ -29,6 +29,12 @@ def dated_calendar(page):
         day = datetime.date(*map(int, page.split("/")[1:]))
         return [f"events/{day + datetime.timedelta(step):%Y/%m/%d}" for step in (1, 7, -1)]
     return ["events/2027/01/27", *real_links(page)]
+
+
+def redirected_calendar(page):
+    if page.startswith("calendar?"):
+        return redirect("site/" + page.replace("?", "/?"))
+    return calendar(page.replace("/?", "?"))
 
 
 def lengthening(page):
@@ -98,3 +104,10 @@ async def test_only_importance_guards_by_default_and_the_others_warn_once(web, o
     trapped = sum("calendar" in page for page in result.fetched)
     warnings = caplog.text.count("seems to be in a trap")
     assert (trapped <= 15, warnings) == ((True, 0) if order == "Importance" else (False, 1))
+
+
+@ensureDeferred
+async def test_redirects_do_not_hide_a_trap(web):
+    web.pages = redirected_calendar
+    fetched = (await crawl(web, "DepthFirst", settings=GUARD | BUDGET | ONE_AT_A_TIME)).fetched
+    assert 0 < sum("calendar" in page for page in fetched) <= 30

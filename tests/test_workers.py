@@ -241,3 +241,27 @@ def test_a_wrong_password_is_not_logged(cluster):
     done = scrapy(*cluster.arguments(0, LOG_LEVEL="DEBUG"), env=wrong, check=False)
     assert "Redis at STRATEGY_REDIS_URL cannot be used" in done.stderr
     assert "wr0ng-one" not in done.stderr
+
+
+def test_a_start_request_that_cannot_travel_outlives_its_worker(cluster, web):
+    web.pages = {"A": (Page(seconds=60), Page(["b/B"]))}
+    first = cluster.start(spider="lambda_start", STRATEGY_LEASE_SECONDS=2)
+    cluster.fetched(1)
+    cluster.start(spider="lambda_start", STRATEGY_LEASE_SECONDS=2)
+    wait_until(lambda: cluster.live() == 2)
+    time.sleep(0.5)
+    first.kill()
+    cluster.finish(1)
+    assert cluster.pages() == ["A", "b/B"]
+
+
+def test_a_worker_whose_start_fails_does_not_wait(cluster):
+    assert cluster.start(begin="no-scheme://[").wait(60) == 1
+    assert "start_error" in cluster.log(0)
+
+
+def test_two_workers_cannot_share_a_feed(cluster):
+    cluster.start(begin="")
+    wait_until(cluster.live)
+    second = scrapy(*cluster.arguments(0), env=cluster.environment, check=False)
+    assert "Another worker is writing to" in second.stderr

@@ -19,8 +19,8 @@ from twisted.internet.defer import Deferred
 from scrapy_strategies import _engine
 from scrapy_strategies.cluster.balance import balance
 from scrapy_strategies.cluster.codec import PlainCodec
-from scrapy_strategies.cluster.joining import join, lock_feeds
-from scrapy_strategies.cluster.server import Overview, Parcel, RedisStore
+from scrapy_strategies.cluster.joining import join
+from scrapy_strategies.cluster.server import Overview, Parcel, RedisStore, is_permanent
 from scrapy_strategies.cluster.shard import SharedShard, claimant_number
 from scrapy_strategies.crawl.job import Job, Plan
 from scrapy_strategies.crawl.shard import Shard
@@ -56,13 +56,12 @@ class SharedJob(Job):
         plan = replace(plan, options=options)
         with self._server.reachable():
             self._feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
-        self._feed_locks = lock_feeds(self._feeds.paths())
         self._feeds.check(resumed=False)
         self._codec = PlainCodec(plan.spider)
         self._private = SharedShard(plan, self._codec, self._me, None)
         super().__init__(plan, self._private)
         self._held: dict[str, SharedShard] = {self._me: self._private}
-        self._loading: set[str] = set()
+        self._is_loading = self._has_waited = False
         self._overview: Overview | None = None
         self._unsent_starts = 0
         self._leased_until = self._may_take_at = self._balanced_at = 0.0
@@ -89,7 +88,7 @@ class SharedJob(Job):
         if self._rounds is not None:
             await maybe_deferred_to_future(self._rounds)
         self._feeds.close()
-        self.plan.crawler.signals.connect(self._unlock_feeds, signals.engine_stopped)
+        self.plan.crawler.signals.connect(self._feeds.unlock, signals.engine_stopped)
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         now, best, standing = monotonic(), (self.home, 0), None
@@ -119,15 +118,13 @@ class SharedJob(Job):
         if "starting" in self._overview.workers.values():
             return 0.0
         figures = self._overview.figures.values()
-        return fetched_share(sum(each[1] for each in figures), sum(each[2] for each in figures))
+        # Each start request may bring rank that its shard has not counted yet.
+        received = sum(each[1] for each in figures) + max(self.waiting_starts(), 0)
+        return fetched_share(received, sum(each[2] for each in figures))
 
     def states(self) -> list[State]:
         with self._server.reachable():
             return [read_state(store) for store in self._server.frozen_stores()]
-
-    def _unlock_feeds(self) -> None:
-        for lock in self._feed_locks:
-            lock.release()
 
     def _has_local_work(self) -> bool:
         return any(shard.unfinished or shard.has_mail_to_send for shard in self._held.values())
@@ -178,11 +175,13 @@ class SharedJob(Job):
         for name, entries in mail.items():
             for entry, data in entries if name in self._held else ():
                 self._held[name].deliver(entry, data, live)
-        for name, owner in overview.owners.items():
-            if owner == self._me and name not in self._held and name not in self._loading:
-                self._loading.add(name)
-                deferred_from_coro(self._load(name))
-        self._is_done = overview.is_done()
+        if not self._is_loading and self._shard_to_load() is not None:
+            self._is_loading = True
+            deferred_from_coro(self._load_shards())
+        self._is_done = overview.is_quiet() and ("seeded" in overview.about or self._starts.has_run)
+        if overview.is_quiet() and not self._is_done and not self._has_waited:
+            self._has_waited = True
+            logger.info("The job has no work yet. Waiting for a worker with start requests.")
         _engine.wake(self.plan.crawler)
 
     def _state(self) -> str:
@@ -215,6 +214,8 @@ class SharedJob(Job):
             is_urgent = shard.private or shard.has_mail_to_send or name in give
             if not is_urgent and now - shard.parcelled_at < COMMIT_SECONDS:
                 continue
+            if name in give:
+                self._note_delays(shard)
             shard.parcelled_at = now
             if parcel := shard.parcel():
                 parcels.append(parcel)
@@ -240,7 +241,7 @@ class SharedJob(Job):
                 self._me, state, self.plan.options.lease_seconds, take, give
             )
             if state == "gone":
-                server.set_finished(overview.is_done())
+                server.set_finished(overview.is_quiet() and "seeded" in overview.about)
             mail = server.read_mail({name: after[name] for name in overview.mail & after.keys()})
             return (
                 began,
@@ -253,7 +254,8 @@ class SharedJob(Job):
             try:
                 result = await run_in_thread(call)
             except redis.RedisError as error:
-                if self._leave_by is not None and monotonic() > self._leave_by:
+                is_late = self._leave_by is not None and monotonic() > self._leave_by
+                if is_late or is_permanent(error):
                     raise
                 if not self._away:
                     logger.warning("Waiting for Redis: %s", error)
@@ -265,31 +267,47 @@ class SharedJob(Job):
                 self._away = False
                 return result
 
-    async def _load(self, name: str) -> None:
-        def load() -> SharedShard:
-            shard = SharedShard(self.plan, self._codec, name, RedisStore(self._server, name))
-            shard.check_callbacks()
-            return shard
+    def _shard_to_load(self) -> str | None:
+        owners = self._overview.owners if self._overview and self._leave_by is None else {}
+        return next((n for n in owners if owners[n] == self._me and n not in self._held), None)
 
-        try:
-            shard = await run_in_thread(load)
-        except redis.RedisError:
-            self._loading.remove(name)  # the next round tries again
-            return
-        except Exception as error:
-            logger.error("Shard %s cannot be loaded: %s", name, error)
-            self.plan.stop("shard_unreadable", error=True)
-            return
-        self._loading.remove(name)
-        if shard.serial:
-            shard.not_before = monotonic() + self._longest_delay(shard)
-        self._held[name] = shard
-        self.shards = list(self._held.values())
-        logger.debug("Took shard %s, with %d waiting", name, shard.frontier.waiting)
+    def _load(self, name: str) -> SharedShard:
+        shard = SharedShard(self.plan, self._codec, name, RedisStore(self._server, name))
+        shard.check_callbacks()
+        return shard
+
+    async def _load_shards(self) -> None:
+        """One at a time, so that threads are left for renewing the lease."""
+        while (name := self._shard_to_load()) is not None:
+            try:
+                shard = await run_in_thread(self._load, name)
+            except redis.RedisError:
+                break  # the next round tries again
+            except Exception as error:
+                if monotonic() > self._leased_until:
+                    break  # another worker may have been writing to it
+                logger.error("Shard %s cannot be loaded: %s", name, error)
+                self.plan.stop("shard_unreadable", error=True)
+                return
+            if shard.serial:
+                shard.not_before = monotonic() + self._longest_delay(shard)
+            self._held[name] = shard
+            self.shards = list(self._held.values())
+        self._is_loading = False
+
+    def _note_delays(self, shard: SharedShard) -> None:
+        """Tell the next owner how far AutoThrottle has slowed down."""
+        if self.plan.crawler.settings.getbool("AUTOTHROTTLE_ENABLED"):
+            slots = self.plan.crawler.engine.downloader.slots
+            names = slots.keys() & shard.frontier.tickets.slots.numbers.keys()
+            shard.frontier.state.values["delays"] = {name: slots[name].delay for name in names}
 
     def _longest_delay(self, shard: SharedShard) -> float:
         """The last owner may have sent a request to any of the shard's hosts just now."""
         downloader = self.plan.crawler.engine.downloader
+        for slot, delay in shard.frontier.state.values.pop("delays", {}).items():
+            settings = downloader.per_slot_settings.get(slot, {})
+            downloader.per_slot_settings[slot] = settings | {"delay": float(delay)}
         slots = shard.frontier.tickets.slots.numbers.keys() & downloader.per_slot_settings.keys()
         delays = [downloader.per_slot_settings[slot].get("delay", 0) for slot in slots]
         return float(max([_engine.default_delay(downloader), *delays]))

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
-import tempfile
-from pathlib import Path
-
-from filelock import BaseFileLock, FileLock, Timeout
 
 from scrapy_strategies.cluster.server import RedisJob
 from scrapy_strategies.crawl.job import Plan
@@ -39,6 +34,7 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
         "STRATEGY_SHARDS": str(options.shards),
     }
     with server.reachable():
+        server.check_version()
         about = server.create(mine)
     if not is_set(plan.crawler.settings, "STRATEGY_SHARDS"):
         del mine["STRATEGY_SHARDS"]
@@ -56,19 +52,3 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
             options.job,
         )
     return server, int(about["STRATEGY_SHARDS"])
-
-
-def lock_feeds(paths: list[Path]) -> list[BaseFileLock]:
-    """Two workers on one machine that wrote to one file would tear each other's records."""
-    locks: list[BaseFileLock] = []
-    for path in paths:
-        name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
-        lock = FileLock(Path(tempfile.gettempdir(), f"scrapy-feed-{name}.lock"), thread_local=False)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StrategyError(
-                f"Another worker is writing to {path}. Give each worker a feed of its own."
-            ) from None
-        locks.append(lock)
-    return locks

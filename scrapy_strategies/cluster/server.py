@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import chain
@@ -14,6 +14,7 @@ from typing import Any
 import msgpack
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
 from scrapy_strategies.errors import StrategyError
@@ -56,12 +57,14 @@ class Overview:
         unfinished = {shard for shard, figures in self.figures.items() if figures[0]}
         return unfinished | {shard for shard in self.mail if shard.isdigit()}
 
-    def is_done(self) -> bool:
-        return (
-            "seeded" in self.about
-            and not self.busy_shards()
-            and {"starting", "holding"}.isdisjoint(self.workers.values())
-        )
+    def is_quiet(self) -> bool:
+        """Whether no request is left anywhere."""
+        return not self.busy_shards() and {"starting", "holding"}.isdisjoint(self.workers.values())
+
+
+def is_permanent(error: redis.RedisError) -> bool:
+    """Whether waiting cannot help, unlike with an outage, a fail-over or full memory."""
+    return isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error)
 
 
 def _pairs(flat: list[bytes]) -> dict[str, str]:
@@ -96,8 +99,19 @@ class RedisJob:
         except (redis.RedisError, TypeError) as error:
             raise StrategyError(f"Redis at STRATEGY_REDIS_URL cannot be used: {error}") from None
 
+    def check_version(self) -> None:
+        with suppress(NoPermissionError):
+            version = str(self.client.info("server").get("redis_version", "7.0"))
+            if [int(part) for part in version.split(".")[:2]] < [6, 2]:
+                raise StrategyError(f"Redis {version} is too old: workers need 6.2 or later.")
+
     def create(self, about: dict[str, str]) -> dict[str, str]:
         """Start the job unless it exists, and return what is stored about it."""
+        if self.client.exists(self.prefix + "deleting"):
+            raise StrategyError(
+                f"The job {self.name!r} is half deleted. "
+                f"Run: scrapy strategies delete --job {self.name}"
+            )
         with self.client.pipeline() as transaction:
             for name, value in (about | {"format": str(FORMAT_VERSION)}).items():
                 transaction.hsetnx(self.prefix + "about", name, value)
@@ -153,7 +167,11 @@ class RedisJob:
                 data = msgpack.packb(packed, use_bin_type=False)
                 arguments: list[Any] = [self.prefix, worker, parcel.shard, parcel.serial, data]
                 self._commit(args=arguments, client=pipeline)
-            return [bool(stored) for stored in pipeline.execute()]
+            replies = pipeline.execute(raise_on_error=False)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply  # redis-py's own report would quote the requests, cookies and all
+        return [bool(stored) for stored in replies]
 
     def heartbeat(
         self, worker: str, state: str, seconds: float, take: list[str], give: list[str]
@@ -193,9 +211,15 @@ class RedisJob:
                 yield store
 
     def delete(self) -> None:
-        self.client.unlink(self.prefix + "about")  # first, so that nothing more is written
+        about, marker = self.prefix + "about", self.prefix + "deleting"
+        if not self.client.exists(about, marker):
+            raise StrategyError(f"Redis has no job named {self.name!r}.")
+        with suppress(redis.ResponseError):
+            self.client.rename(about, marker)  # first, so that nothing more is written
         for key in self.client.scan_iter(self.prefix + "*", count=1000):
-            self.client.unlink(key)
+            if key != marker.encode():
+                self.client.unlink(key)
+        self.client.unlink(marker)
 
 
 class RedisStore:

@@ -6,9 +6,9 @@ lets the page collect score until the next parcel carries it off.
 
 from __future__ import annotations
 
-import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container
+from time import monotonic
 from typing import Any
 from zlib import crc32
 
@@ -22,13 +22,12 @@ from scrapy_strategies.crawl.shard import Placement, holds_browser_page
 from scrapy_strategies.frontier.graph import FOREIGN, LOST, REQUESTED, SEEN, Visit
 from scrapy_strategies.frontier.tickets import START
 from scrapy_strategies.storage.shard import StoredShard
+from scrapy_strategies.storage.start_ledger import start_key
 from scrapy_strategies.storage.store import Batch
 
-logger = logging.getLogger(__name__)
-
 REQUEST, SHARE, CLAIM, VERDICT, SETTLED = range(5)
-_PRIORITY_LIMIT = (1 << 63) - 1
 _PRIVATE = 1 << 31
+_CLAIM_AGAIN_SECONDS = 1.0
 
 
 def claimant_number(shard: str) -> int:
@@ -58,6 +57,9 @@ class SharedShard(StoredShard):
         self._earners: dict[int, int] = {}
         self._claimant = self.frontier.graph.pages.column("claimant", "I")
         self._claims: dict[int, bool] = {}
+        # Claims on start pages, which are made again for as long as another worker holds them.
+        self._start_claims: dict[int, tuple[int, list[object]]] = {}
+        self._to_claim_again: deque[tuple[float, int]] = deque()
         self._starts_mailed = 0
         self._starts_reported = self.frontier.waiting_starts
         self._unfinished_reported = -1
@@ -77,6 +79,9 @@ class SharedShard(StoredShard):
         self.index.add(key, page)
         return page
 
+    def had_start(self, page: int, request: Request) -> bool:
+        return False  # the page's owner decides
+
     def queue_saved(
         self,
         page: int,
@@ -87,10 +92,9 @@ class SharedShard(StoredShard):
     ) -> int:
         if not self.flags[page] & FOREIGN:
             return self.add_saved(page, saved, source, how)
-        priority = max(-_PRIORITY_LIMIT, min(how.priority, _PRIORITY_LIMIT))
-        how = how._replace(priority=priority, paused=False)
+        how = how._replace(paused=False)
         self._starts_mailed += bool(how.flags & START)
-        self._introduce(REQUEST, page, request, source, how, saved)
+        self._send(REQUEST, page, *self._introduction(page, request, source, how), saved)
         return 0
 
     def queue_unsaved(
@@ -102,7 +106,10 @@ class SharedShard(StoredShard):
             return super().queue_unsaved(page, request, source, how)
         ticket = super().queue_unsaved(page, request, source, how._replace(paused=True))
         self._claims[ticket] = False
-        self._introduce(CLAIM, page, request, source, how._replace(priority=0), [self.name, ticket])
+        claim = [*self._introduction(page, request, source, how), [self.name, ticket]]
+        self._send(CLAIM, page, *claim)
+        if how.flags & START:
+            self._start_claims[ticket] = page, claim
         return ticket
 
     def add_links(self, visit: Visit) -> None:
@@ -121,6 +128,9 @@ class SharedShard(StoredShard):
     def parcel(self) -> Parcel | None:
         """Return what has changed, if anything. Call ``committed`` before asking again."""
         self._mail_shares()
+        while self._to_claim_again and self._to_claim_again[0][0] <= monotonic():
+            page, claim = self._start_claims[self._to_claim_again.popleft()[1]]
+            self._send(CLAIM, page, *claim)
         batch = self.batch()
         if self.private:  # nobody takes it over, so that its state is not worth storing
             batch, self.notes = Batch(notes=self.notes), {}
@@ -137,29 +147,24 @@ class SharedShard(StoredShard):
         if self.read_up_to != self._reported:
             time, _, sequence = self.read_up_to.partition("-")
             parcel.read_up_to = f"{time}-{int(sequence) + 1}"
-        if not self.private:
-            parcel.figures = [self.unfinished, *self._seeded_sums()]
+        parcel.figures = [0 if self.private else self.unfinished, *self._seeded_sums()]
         self._outbox.clear()
         self._reported, self._unfinished_reported = self.read_up_to, self.unfinished
         self._starts_mailed, self._starts_reported = 0, self.frontier.waiting_starts
         return parcel
 
     def deliver(self, entry: str, data: bytes, live_claimants: Container[int]) -> None:
+        """An error here stops the worker before the entry counts as read."""
         self.read_up_to = entry
-        try:
-            for kind, *message in msgpack.unpackb(data):
-                if kind == SHARE:
-                    self._receive_share(*message)
-                elif kind == VERDICT:
-                    self._receive_verdict(*message)
-                elif kind == SETTLED:
-                    self._set_claimant(self.index.find(*message), 0)
-                else:
-                    self._receive_request(kind, live_claimants, *message)
-        except (ValueError, TypeError, LookupError) as error:
-            logger.error(
-                "Shard %s has been sent a message that it cannot read: %r", self.name, error
-            )
+        for kind, *message in msgpack.unpackb(data):
+            if kind == SHARE:
+                self._receive_share(*message)
+            elif kind == VERDICT:
+                self._receive_verdict(*message)
+            elif kind == SETTLED:
+                self._set_claimant(self.index.find(*message), 0)
+            else:
+                self._receive_request(kind, live_claimants, *message)
 
     def _owner(self, key: bytes, site: str) -> str:
         options = self._plan.options
@@ -171,25 +176,23 @@ class SharedShard(StoredShard):
             [kind, key, *message]
         )
 
-    def _introduce(
-        self,
-        kind: int,
-        page: int,
-        request: Request,
-        source: Visit | None,
-        how: Placement,
-        body: object,
-    ) -> None:
-        graph = self.frontier.graph
-        site, score = graph.sites.names[graph.site[page]], source and source.score
-        self._send(kind, page, request.url, site, score, how, self.starts_offered[page], body)
+    def _introduction(
+        self, page: int, request: Request, source: Visit | None, how: Placement
+    ) -> list[object]:
+        graph, start = self.frontier.graph, None
+        if how.flags & START and not how.filtered:
+            key = start_key(self.index.key(page), request)
+            start = key, self._starts.offer(key, page)[0]
+        origin = source and (source.score, source.depth, source.url)
+        return [request.url, graph.sites.names[graph.site[page]], origin, how, start]
 
     def _mail_shares(self) -> None:
+        guard = self.frontier.guard
         for page, depth in self._earners.items():
             if not self.flags[page] & REQUESTED:
                 shares = self.frontier.scoring.hand_over(page)
                 self._count_in_transit(shares[-1][0])
-                self._send(SHARE, page, shares, depth)
+                self._send(SHARE, page, shares, depth, guard.family[page] if guard else 0)
         self._earners.clear()
 
     def _count_in_transit(self, seeded_rank: float) -> None:
@@ -205,13 +208,17 @@ class SharedShard(StoredShard):
         sums = seeded.seeded.sums
         return sums["received"] + self.frontier.state.values.get("in_transit", 0), sums["passed_on"]
 
-    def _receive_share(self, key: bytes, shares: list[list[float]], depth: int) -> None:
+    def _receive_share(
+        self, key: bytes, shares: list[list[float]], depth: int, family: int
+    ) -> None:
         frontier, page = self.frontier, self.index.find(key)
         if page < 0:
             return
         page = frontier.graph.resolve(page)
         frontier.receive(page, shares)
         frontier.shorten(page, depth)
+        if frontier.guard:
+            frontier.guard.join(page, family)
         self._count_in_transit(-shares[-1][0])
         if self.flags[page] & FOREIGN:
             self._earners.setdefault(page, depth)
@@ -223,16 +230,16 @@ class SharedShard(StoredShard):
         key: bytes,
         url: str,
         site: str,
-        source_score: float | None,
+        origin: list[Any] | None,
         placement: list[Any],
-        occurrence: int,
+        start: list[Any] | None,
         body: list[Any],
     ) -> None:
         how = Placement(*placement)
-        source = None if source_score is None else Visit(-1, source_score)
+        source = None if origin is None else Visit(-1, *origin)
         if (page := self.index.find(key)) < 0:
             page = self.add_page(key, url, site, source)
-        wanted = not how.flags & START or self.accept_start(page, occurrence)
+        wanted = start is None or self._starts.accept(start[0], page, start[1])
         if wanted and how.filtered:
             wanted = self.flags[page] & (SEEN | LOST) != SEEN
             self.flags[page] &= ~LOST
@@ -242,9 +249,9 @@ class SharedShard(StoredShard):
             # A claim passes to whoever takes the shard over, or on from a worker that has died.
             earlier, number = self._claimant[page], claimant_number(shard)
             orphaned = earlier & _PRIVATE and earlier not in live_claimants
-            if wanted := wanted or earlier == number or bool(orphaned):
+            if wanted := wanted or (earlier == number and start is None) or bool(orphaned):
                 self._set_claimant(page, number)
-            self._outbox[shard].append([VERDICT, ticket, wanted])
+            self._outbox[shard].append([VERDICT, ticket, wanted, bool(earlier & _PRIVATE)])
             return
         self._starts_mailed -= bool(how.flags & START)
         if wanted:
@@ -256,9 +263,13 @@ class SharedShard(StoredShard):
         self._claimant[page] = number
         self.frontier.graph.pages.touch(page)
 
-    def _receive_verdict(self, ticket: int, granted: bool) -> None:
+    def _receive_verdict(self, ticket: int, granted: bool, is_held: bool) -> None:
         if self._claims.get(ticket) is not False:
             return
+        if is_held and not granted and ticket in self._start_claims:
+            self._to_claim_again.append((monotonic() + _CLAIM_AGAIN_SECONDS, ticket))
+            return
+        self._start_claims.pop(ticket, None)
         if granted:
             self._claims[ticket] = True
             self.frontier.unpause(ticket)

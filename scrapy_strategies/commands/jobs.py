@@ -68,7 +68,6 @@ def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         raise StrategyError("Name the job to delete with --job NAME.")
     server = redis_job(arguments, read_options(settings))
     with server.reachable():
-        server.about()
         if workers := server.live_workers():
             raise StrategyError(
                 f"The job {server.name!r} has live workers ({workers}). Stop them first; a killed "
@@ -108,6 +107,7 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
             strategy = frontier.strategy
             score = strategy.site_score(graph.site[page]) or strategy.scores[page]
             priority = frontier.tickets.priority[ticket]
+            priority = int(priority) if priority.is_integer() else priority
             entry = {"url": public_url(urls[page]), "score": score, "priority": priority}
             upcoming.append((frontier.standing(ticket) if len(states) > 1 else (), entry))
             frontier.lease(ticket)

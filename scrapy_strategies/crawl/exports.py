@@ -15,6 +15,7 @@ from scrapy_strategies.crawl.job import Job, Plan
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.tables.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.tables.web import Web
+from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +27,13 @@ def export_path(template: str, values: dict[str, object]) -> Path:
         path = Path(apply_uri_params(template, values | {"time": time}))
     except (KeyError, TypeError) as error:
         raise StrategyError(
-            f"{template} has a placeholder that cannot be filled: {error}."
+            f"{without_credentials(template)} has a placeholder that cannot be filled: {error}."
         ) from None
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if "://" in template or path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise StrategyError(f"{template} is not a local file that can be written.")
+        raise StrategyError(
+            f"{without_credentials(template)} is not a local file that can be written."
+        )
     return path
 
 

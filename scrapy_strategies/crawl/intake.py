@@ -19,7 +19,6 @@ from scrapy_strategies.frontier.tickets import EXPANDED, PAID, START
 from scrapy_strategies.settings import is_set
 from scrapy_strategies.urls import site_of
 
-
 #: Where a request comes from. A link is yielded by a callback or an errback, a replacement is
 #: returned by a downloader middleware, and an injected request is passed to ``engine.crawl``.
 Origin = Literal["start", "link", "replacement", "injected"]
@@ -57,8 +56,6 @@ class Intake:
         page = shard.index.find(key)
         known = page >= 0
 
-        if origin == "start" and known and not shard.offer_start(page):
-            return False
         repeat = (
             filtered
             and (known or self._repeats.custom)
@@ -70,8 +67,9 @@ class Intake:
                 return False
         if not known:
             page = shard.add_page(key, request.url, site_of(host, self._site_kind), visit)
-            if origin == "start":
-                shard.offer_start(page)
+        if origin == "start" and not filtered and shard.had_start(page, request):
+            self._stats.inc_value("strategy/starts_skipped")
+            return False
 
         flags = START if origin == "start" else 0
         again = pause = False
@@ -104,10 +102,10 @@ class Intake:
             slot = host
         else:
             slot = self._downloader.get_slot_key(request)
-        depth = meta.get("depth", 0)
+        depth, priority = meta.get("depth", 0), request.priority
         how = Placement(
             slot if type(slot) is str else str(slot),
-            request.priority,
+            priority and float(max(-1e300, min(priority, 1e300))),
             depth if type(depth) is int and 0 <= depth <= 0xFFFFFFFF else 0,
             flags,
             # Neither a polling loop nor a stream of injected requests may starve the rest.

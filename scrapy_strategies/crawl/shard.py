@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
+from hashlib import blake2b
 from typing import NamedTuple
 
 from scrapy import Request, Spider
 
 from scrapy_strategies.crawl.packing import PackedRequests
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.graph import Visit
-from scrapy_strategies.frontier.index import PageIndex
+from scrapy_strategies.frontier.graph import FETCHED, SEED, Visit
+from scrapy_strategies.frontier.index import KEY_BYTES, PageIndex
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.frontier.tickets import START
-
-_MOST_STARTS = 0xFFFF
 
 
 class Placement(NamedTuple):
     """How a request enters the frontier; see ``Frontier.add_ticket``."""
 
     slot: str
-    priority: int
+    priority: float
     depth: int
     flags: int
     takes_turns: bool
@@ -46,30 +45,15 @@ class Shard:
         #: Tickets that go next whatever the order says.
         self.urgent: deque[int] = deque()
         self._requests = PackedRequests(spider)
-        self._starts_accepted = frontier.graph.pages.column("starts", "H")
-        self.starts_offered = frontier.graph.pages.column(None, "H")
-        for ticket in frontier.lost:
-            page = frontier.tickets.page[ticket]
-            if frontier.tickets.flags[ticket] & START and self._starts_accepted[page]:
-                self._starts_accepted[page] -= 1
-            frontier.tickets.close(ticket)
 
     def add_page(self, key: bytes, url: str, site: str, source: Visit | None) -> int:
         page = self.frontier.add_page(url, site, source)
         self.index.add(key, page)
         return page
 
-    def offer_start(self, page: int) -> bool:
-        """Count a start request for *page*. Return False if an earlier run accepted it."""
-        self.starts_offered[page] = offered = min(self.starts_offered[page] + 1, _MOST_STARTS)
-        return self.accept_start(page, offered)
-
-    def accept_start(self, page: int, occurrence: int) -> bool:
-        if occurrence <= self._starts_accepted[page] < _MOST_STARTS:
-            return False
-        self._starts_accepted[page] = occurrence
-        self.frontier.graph.pages.touch(page)
-        return True
+    def had_start(self, page: int, request: Request) -> bool:
+        """Whether an earlier run has accepted this unfiltered start request."""
+        return False
 
     def queue(self, page: int, request: Request, source: Visit | None, how: Placement) -> int:
         """Make *request* wait, and return its ticket."""
@@ -112,7 +96,21 @@ class Shard:
         self._requests.put(visit.ticket, request)
 
     def add_links(self, visit: Visit) -> None:
+        if visit.found and self.flags[visit.page] & (FETCHED | SEED) == FETCHED | SEED:
+            self._start_again(visit)
         self.frontier.add_links(visit)
+
+    def _start_again(self, visit: Visit) -> None:
+        """A start page shows new pages, as after a login. Its links have been counted, so a
+        stand-in takes these, or all that lies behind them would have no score.
+        """
+        frontier, graph = self.frontier, self.frontier.graph
+        key = blake2b(b"\0%d" % len(graph), digest_size=KEY_BYTES).digest()
+        site = graph.sites.names[graph.site[visit.page]]
+        page = Shard.add_page(self, key, visit.url, site, replace(visit, found=[]))
+        frontier.seed(page)
+        links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}
+        frontier.add_links(replace(visit, page=page, links=links, ticket=0))
 
     def redirect(self, visit: Visit, target: int) -> None:
         self.frontier.redirect(visit, target)

@@ -22,6 +22,8 @@ class StartReader:
         #: What start() yielded last; the engine schedules it at once.
         self.current: object = None
         self.finished = False
+        #: start() has yielded something, or has failed.
+        self.has_run = False
         self._read = 0
         self._in_spider = False
         self._awaiting_since: float | None = None
@@ -37,6 +39,7 @@ class StartReader:
                     self._awaited += monotonic() - self._awaiting_since
                     self._awaiting_since = None
                 self._read += 1
+                self.has_run = True
                 yield self.current
                 self.current = None
                 if self._waiting() >= MOST_WAITING:
@@ -45,6 +48,9 @@ class StartReader:
                 elif not self._read % _OUTPUTS_BETWEEN_PAUSES:
                     await sleep(0)  # the engine does not pause while the downloader is full
                 self._in_spider = True
+        except Exception:
+            self.has_run = True
+            raise
         finally:
             self.finished = True
 

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from heapq import heappop, heappush
 
 
 class Barrier:
-    """Counts the tickets on each level, separately for each priority. Lower levels go first."""
+    """Counts the tickets on each level, separately for each group. Lower levels go first."""
 
     def __init__(self) -> None:
-        self._counts: dict[int, dict[float, int]] = {}
-        self._levels: dict[int, list[float]] = {}
+        self._counts: dict[Hashable, dict[float, int]] = {}
+        self._levels: dict[Hashable, list[float]] = {}
 
-    def enter(self, priority: int, level: float) -> None:
-        counts = self._counts.get(priority)
+    def enter(self, group: Hashable, level: float) -> None:
+        counts = self._counts.get(group)
         if counts is None:
-            counts = self._counts[priority] = {}
-            self._levels[priority] = []
+            counts = self._counts[group] = {}
+            self._levels[group] = []
         if level in counts:
             counts[level] += 1
         else:
             counts[level] = 1
-            heappush(self._levels[priority], level)
+            heappush(self._levels[group], level)
 
-    def leave(self, priority: int, level: float) -> None:
-        counts, levels = self._counts[priority], self._levels[priority]
+    def leave(self, group: Hashable, level: float) -> None:
+        counts, levels = self._counts[group], self._levels[group]
         counts[level] -= 1
         while levels and not counts[levels[0]]:
             del counts[heappop(levels)]
         if not levels:
-            del self._counts[priority], self._levels[priority]
+            del self._counts[group], self._levels[group]
 
-    def blocks(self, priority: int, level: float) -> bool:
-        return self._levels[priority][0] < level
+    def blocks(self, group: Hashable, level: float) -> bool:
+        return self._levels[group][0] < level

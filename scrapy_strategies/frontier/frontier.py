@@ -80,7 +80,7 @@ class Frontier:
         page = self.graph.add_page(url, site)
         self.graph.flags[page] = flags
         self.scoring.discovered(page, url, source)
-        if source is not None and self.guard:
+        if source is not None:
             source.found.append((page, url))
         return page
 
@@ -96,7 +96,7 @@ class Frontier:
         page: int,
         slot: str,
         source: Visit | None,
-        priority: int = 0,
+        priority: float = 0,
         depth: int = 0,
         flags: int = 0,
         *,
@@ -174,8 +174,8 @@ class Frontier:
         if graph.redirects and not graph.redirects.keys().isdisjoint(links):
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
-        first_ticket, scores, queued = self._first_ticket, self.strategy.scores, self.lanes.queued
-        before = [(each, scores[each]) for each in (page, *links) if queued[first_ticket[each]]]
+        first_ticket, scores = self._first_ticket, self.strategy.scores
+        before = [(each, scores[each]) for each in (page, *links) if first_ticket[each]]
         # A page that only asks for itself again is not ready, and has its links still to give.
         if not graph.flags[page] & FETCHED and (links or not visit.repeated):
             graph.add_links(page, links)
@@ -195,9 +195,14 @@ class Frontier:
 
     def redirect(self, visit: Visit, target: int) -> None:
         graph, page = self.graph, visit.page
-        if not graph.flags[page] & FETCHED and page not in graph.path(target):
-            graph.redirect(page, target)
-            self.receive(graph.resolve(target), self.scoring.hand_over(page))
+        if graph.flags[page] & FETCHED:
+            return
+        if page in graph.path(target):  # sent back to where it came from, as by a cookie check
+            graph.redirect(target, target)
+        graph.redirect(page, target)
+        if self.guard:
+            self.guard.join(target, self.guard.family[page])
+        self.receive(graph.resolve(target), self.scoring.hand_over(page))
 
     def receive(self, page: int, shares: Sequence[Sequence[float]]) -> None:
         self.scoring.receive(page, shares)

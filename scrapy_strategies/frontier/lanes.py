@@ -25,6 +25,8 @@ from scrapy_strategies.frontier.tickets import (
 from scrapy_strategies.strategies.base import Strategy
 
 SLICE_TICKETS = 8192
+#: On the barrier: priority and tier, then level.
+_Place = tuple[tuple[float, int], float]
 
 
 class Lanes:
@@ -47,9 +49,9 @@ class Lanes:
         if self._barrier:
             self._level = tickets.table.column(None, "d")
         # The places on the barrier that a leased ticket holds, or a redirect for its source.
-        self._holds: dict[int, list[tuple[int, float]]] = {}
+        self._holds: dict[int, list[_Place]] = {}
         # With the trap guard: how many tickets of each priority are not postponed.
-        self._ordinary: Counter[int] | None = Counter() if guarded else None
+        self._ordinary: Counter[float] | None = Counter() if guarded else None
         self._counts = strategy.barrier or guarded
         #: Start requests may still arrive, so level 0 is not through.
         self.expects_starts = False
@@ -104,6 +106,12 @@ class Lanes:
 
     def peek(self, gate: Gate | None) -> int:
         """Return the ticket to hand out now, or 0."""
+        while (ticket := self._peek(gate)) < 0:
+            self.move(-ticket)
+        return ticket
+
+    def _peek(self, gate: Gate | None) -> int:
+        """A negative ticket is one of a page's many requests, left behind on an old level."""
         self.barred = False
         key = self._scored.peek(gate)
         if (turn := self._turns.peek(gate)) is not None and (key is None or self._wins(turn, key)):
@@ -119,6 +127,8 @@ class Lanes:
             return 0
         if self._barrier:
             group, level = self._place(ticket)
+            if level != -self._strategy.scores[tickets.page[ticket]]:
+                return -ticket
             self.barred = self._barrier.blocks(group, level) or (self.expects_starts and level > 0)
             if self.barred:
                 return 0
@@ -176,9 +186,9 @@ class Lanes:
         tier: int = self._tickets.tier[key & TICKET_MASK]
         return tier == POSTPONED or (tier == SCORED and self._values.get("turn", False))
 
-    def _place(self, ticket: int) -> tuple[int, float]:
+    def _place(self, ticket: int) -> _Place:
         tickets = self._tickets
-        return tickets.priority[ticket] * 4 - tickets.tier[ticket], self._level[ticket]
+        return (tickets.priority[ticket], tickets.tier[ticket]), self._level[ticket]
 
     def _count(self, ticket: int) -> None:
         tickets = self._tickets

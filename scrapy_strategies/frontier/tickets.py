@@ -25,7 +25,6 @@ EXPANDED = 16  # everything that its callback yielded has been queued
 TICKET_MASK = (1 << 32) - 1
 TIER_SHIFT = 117
 PRIORITY_SHIFT = TIER_SHIFT + 2
-_PRIORITY_LIMIT = (1 << 63) - 1
 
 # Scores are compared to 12 digits, so that sums that differ only by rounding are ties.
 _DROPPED_BITS = 12
@@ -41,7 +40,7 @@ class Tickets:
         self.table = table = state.table("tickets")
         self.page = table.column("page", "I", fixed=True)
         self.slot = table.column("slot", "I", fixed=True)
-        self.priority = table.column("priority", "q", fixed=True)
+        self.priority = table.column("priority", "d", fixed=True)
         self.depth = table.column("depth", "I")
         self.tier = table.column("tier", "B")
         self.flags = table.column("flags", "B")
@@ -54,12 +53,11 @@ class Tickets:
         scratch = memoryview(bytearray(8))
         self._as_float, self._as_bits = scratch.cast("d"), scratch.cast("q")
 
-    def add(self, page: int, slot: str, priority: int, depth: int, tier: int, flags: int) -> int:
+    def add(self, page: int, slot: str, priority: float, depth: int, tier: int, flags: int) -> int:
         ticket = self.table.add_row()
         self.page[ticket] = page
         self.slot[ticket] = self.slots.number(slot)
-        if priority:
-            self.priority[ticket] = max(-_PRIORITY_LIMIT, min(priority, _PRIORITY_LIMIT))
+        self.priority[ticket] = priority
         self.depth[ticket] = depth
         self.tier[ticket] = tier
         self.flags[ticket] = flags | OPEN
@@ -87,7 +85,10 @@ class Tickets:
 
     def key(self, ticket: int) -> int:
         tier: int = self.tier[ticket]
-        group: int = tier - 4 * self.priority[ticket]
+        group = tier
+        if priority := self.priority[ticket]:
+            self._as_float[0] = abs(priority)  # the bits of a positive float sort as it does
+            group += self._as_bits[0] * (-4 if priority > 0 else 4)
         if not SCORED <= tier <= POSTPONED:
             return (group << TIER_SHIFT) | ticket
         page: int = self.page[ticket]

@@ -37,12 +37,18 @@ def _family(kind: int, name: str) -> int:
     return crc32(name.encode(errors="replace")) & ~3 | kind
 
 
+def _split_at_numbers(url: str) -> list[str]:
+    """Leave out what a redirect commonly changes between a link and the page that it leads to."""
+    bare = url.partition("://")[2].removeprefix("www.") or url
+    return _NUMBER.split(bare.replace("/?", "?").removesuffix("/"))
+
+
 class TrapGuard:
     def __init__(self, graph: Graph, *, postpones: bool) -> None:
         self.postpones = postpones
         self.suspected = 0
         self._graph = graph
-        self._family = graph.pages.column("trap_family", "I")
+        self.family = graph.pages.column("trap_family", "I")
         self._families = graph.state.table("trap_families")
         self._numbers = self._families.column("family", "I", fixed=True)
         self._strikes = self._families.column("strikes", "B")
@@ -55,12 +61,18 @@ class TrapGuard:
         self._fetched_suspects = 0
 
     def suspects(self, page: int) -> bool:
-        row = self._rows.get(self._family[page])
+        row = self._rows.get(self.family[page])
         return row is not None and self._strikes[row] >= STRIKES
+
+    def join(self, page: int, family: int) -> None:
+        """Pass a family on to a redirect's target, or to a page of another shard."""
+        if family and not self.family[page]:
+            self.family[page] = family
+            self._graph.pages.touch(page)
 
     def inspect(self, visit: Visit) -> None:
         """Sort the pages that *visit* has found into families, and judge its own."""
-        own = self._family[visit.page]
+        own = self.family[visit.page]
         if not visit.found and not own:
             return
         if not self.postpones and self.suspects(visit.page):
@@ -81,7 +93,7 @@ class TrapGuard:
     def _sort_found(self, parent: str, found: list[tuple[int, str]]) -> tuple[bool, set[int]]:
         """Return whether any page is really new, and the families that *parent* has added to."""
         crowds = self._crowds(found) if len(found) >= CROWD else {}
-        pieces = _NUMBER.split(parent)
+        pieces = _split_at_numbers(parent)
         shape, numbers = pieces[::2], pieces[1::2]
         path = parent.partition("?")[0]
         folders = (path + "/", path[: path.rfind("/") + 1])
@@ -93,7 +105,7 @@ class TrapGuard:
             if not family and "&" in url and url.startswith(path + "?"):
                 family = self._recombination(path, url)
             if not family and numbers:
-                pieces = _NUMBER.split(url)
+                pieces = _split_at_numbers(url)
                 if pieces[::2] == shape:
                     family = self._repeated_step(shape, numbers, pieces[1::2])
                 elif pieces[1::2] == numbers:
@@ -102,7 +114,7 @@ class TrapGuard:
                 productive = productive or not derived
                 family = self._lengthening(site, folders, url)
             if family:
-                self._family[page] = family
+                self.family[page] = family
                 families.add(family)
         return productive, families
 
@@ -183,6 +195,6 @@ class TrapGuard:
             logger.warning(
                 "The crawl seems to be in a trap (%s) at %s. "
                 "STRATEGY_TRAP_GUARD = True postpones such pages.",
-                _KINDS[self._family[visit.page] & 3],
+                _KINDS[self.family[visit.page] & 3],
                 without_credentials(visit.url),
             )

@@ -6,12 +6,14 @@ import hashlib
 import json
 import logging
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from filelock import BaseFileLock, FileLock, Timeout
 from scrapy.crawler import Crawler
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage, StdoutFeedStorage
@@ -42,6 +44,10 @@ class _Feed:
     begun: bool
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
 def _size(path: Path | None) -> int:
     return path.stat().st_size if path is not None and path.is_file() else 0
 
@@ -55,14 +61,15 @@ class Feeds:
         self._changed: dict[str, bytes] = {}
         self._files: dict[FeedFile, dict[str, Any] | None] = {}
         self._uses_stdout = False
+        self._locks: dict[Path, BaseFileLock] = {}
+        self._failure: Exception | None = None
         self._feeds = list(self._survey(self._exporter)) if self._exporter else []
-
-    def paths(self) -> list[Path]:
-        return [feed.path for feed in self._feeds if feed.path is not None]
 
     def check(self, *, resumed: bool) -> None:
         """Refuse a run that would overwrite or discard items."""
         for feed in self._feeds:
+            if feed.path is not None:
+                self._lock(feed.path)
             if feed.appends or (feed.continues and feed.begun):
                 continue
             uri = without_credentials(feed.uri)
@@ -105,6 +112,8 @@ class Feeds:
 
     def flush(self) -> dict[str, bytes]:
         """Write out every item so far, and return the notes to commit with their pages."""
+        if self._failure is not None:
+            raise OSError(self._failure)
         if self._uses_stdout and sys.__stdout__:
             sys.__stdout__.buffer.flush()
         for file, note in list(self._files.items()):
@@ -126,6 +135,23 @@ class Feeds:
         while self._files:
             self._files.popitem()[0].release()
 
+    def unlock(self) -> None:
+        while self._locks:
+            self._locks.popitem()[1].release()
+
+    def _lock(self, path: Path) -> None:
+        """Two workers on one machine that wrote to one file would tear each other's records."""
+        if self._machine and path not in self._locks:
+            name = f"scrapy-feed-{_digest(str(path.resolve()))}.lock"
+            lock = FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                raise StrategyError(
+                    f"Another worker is writing to {path}. Give each worker a feed of its own."
+                ) from None
+            self._locks[path] = lock
+
     def _survey(self, exporter: FeedExporter) -> Iterator[_Feed]:
         for template, options in exporter.feeds.items():
             try:
@@ -144,8 +170,8 @@ class Feeds:
             plain = (
                 cls in (CsvItemExporter, JsonLinesItemExporter) and "postprocessing" not in options
             )
-            identity = f"{self._machine}:{path}" if path else uri
-            note = "feed:" + hashlib.sha256(identity.encode()).hexdigest()[:32]
+            # Without the machine: a container keeps its volume, but not its host name.
+            note = "feed:" + _digest(str(path or uri))
             yield _Feed(
                 uri,
                 options,
@@ -164,7 +190,16 @@ class Feeds:
                 storage.open = partial(self._open, feed, storage)
 
     def _open(self, feed: _Feed, storage: FileFeedStorage, spider: object) -> IO[bytes]:
+        try:
+            return self._open_file(feed, storage)
+        except (OSError, StrategyError) as error:
+            self._failure = error  # Scrapy would only log it, and go on without the items
+            raise
+
+    def _open_file(self, feed: _Feed, storage: FileFeedStorage) -> IO[bytes]:
         path = Path(storage.path).absolute()
+        if not feed.options["batch_item_count"]:  # %(time)s may have moved on since the check
+            self._lock(path)
         if not feed.continues:
             file = FeedFile(path, storage.write_mode)
             self._files[file] = None

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 from scrapy.utils.asyncio import create_looping_call, run_in_thread
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
@@ -67,6 +66,7 @@ class SavedJob(Job):
         self._committing: Deferred[None] | None = None
         self._failed = self._state_is_loaded = self._keeps_state = self._warned_of_state = False
         self._reason: str | None = None
+        self._rest_until = 0.0
 
     def _load(self, plan: Plan) -> StoredShard:
         store = self._store
@@ -79,8 +79,8 @@ class SavedJob(Job):
                 f"{plan.spider.name!r}. Give each job a directory of its own."
             )
         shard = StoredShard(plan, RequestCodec(plan.spider), store, store.request)
-        stored = np.fromiter((ticket for ticket, _ in store.requests()), dtype=np.intp)
-        if not np.array_equal(stored, shard.frontier.tickets.having(OPEN)):
+        waiting = shard.frontier.tickets.having(OPEN)
+        if store.count_requests() != (len(waiting), waiting.sum()):
             raise store.damaged("waiting requests are missing")
         shard.check_callbacks()
         try:
@@ -155,7 +155,8 @@ class SavedJob(Job):
         self._store.close()
 
     def _commit_soon(self) -> None:
-        if self._committing is None or self._committing.called:
+        is_free = self._committing is None or self._committing.called
+        if is_free and time.monotonic() >= self._rest_until:
             self._committing = deferred_from_coro(self._commit())
 
     async def _commit(self) -> None:
@@ -192,7 +193,11 @@ class SavedJob(Job):
 
     def _pickled_state(self) -> bytes | None:
         try:
-            return pickle.dumps(self.plan.spider.state, protocol=5)
+            began = time.monotonic()
+            state = pickle.dumps(self.plan.spider.state, protocol=5)
+            # A large state is pickled less often, within the promise of a commit each second.
+            self._rest_until = began + min(20 * (time.monotonic() - began), 0.9 - COMMIT_SECONDS)
+            return state
         except Exception as error:
             if not self._warned_of_state:
                 self._warned_of_state = True

@@ -103,7 +103,7 @@ class Journal:
             else:
                 self._sweep, batch.obsolete = None, self._swept_frames
         header = self._header()
-        if parts or header:
+        if parts or header or batch.obsolete:
             frames = batch.frames[STATE] = _frames(header, parts)
             self._frame_count += len(frames) - batch.obsolete
             self._cost += sum(map(len, frames)) + _FRAME_COST

@@ -14,9 +14,10 @@ from scrapy_strategies.crawl.shard import Placement, Shard
 from scrapy_strategies.frontier.graph import Visit
 from scrapy_strategies.frontier.scoring import logs_needed
 from scrapy_strategies.frontier.state import Names, view
-from scrapy_strategies.frontier.tickets import EXPANDED, OPEN, UNSAVED
+from scrapy_strategies.frontier.tickets import EXPANDED, OPEN, START, UNSAVED
 from scrapy_strategies.storage.codec import RequestCodec
 from scrapy_strategies.storage.journal import Journal
+from scrapy_strategies.storage.start_ledger import StartLedger, start_key
 from scrapy_strategies.storage.store import Batch, Store
 from scrapy_strategies.urls import without_credentials
 
@@ -43,6 +44,11 @@ class StoredShard(Shard):
         self._codec = codec
         self._read = read
         self._tickets = self.frontier.tickets
+        self._starts = StartLedger(state)
+        lost = self.frontier.lost
+        self._starts.forget([self._tickets.page[t] for t in lost if self._tickets.flags[t] & START])
+        for ticket in lost:
+            self._tickets.close(ticket)
         self._kinds = Names(state, "request_kinds")
         self._kind = self._tickets.table.column("kind", "I", fixed=True)
         self._added: dict[int, bytes] = {}
@@ -58,6 +64,11 @@ class StoredShard(Shard):
     def check_callbacks(self) -> None:
         for kind in np.unique(view(self._kind)[self._tickets.having(OPEN)]).tolist():
             self._codec.resolve(self._kinds.names[kind])
+
+    def had_start(self, page: int, request: Request) -> bool:
+        key = start_key(self.index.key(page), request)
+        occurrence, is_poll = self._starts.offer(key, page)
+        return not (self._starts.accept(key, page, occurrence) or is_poll)
 
     def queue(self, page: int, request: Request, source: Visit | None, how: Placement) -> int:
         try:

@@ -8,6 +8,7 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -28,7 +29,7 @@ _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
 """
 # After each statement the writing thread waits its turn for the GIL, so statements are few.
-_ROWS_AT_ONCE = 4000
+_ROWS_AT_ONCE = 2000
 _CHECKSUM_OF_SEALED = zlib.crc32(bytes(4))
 
 
@@ -104,8 +105,15 @@ class SqliteStore:
         (verdict,) = self._query("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-        for (data,) in self._query("SELECT data FROM frames WHERE stream != ?", STATE):
-            _unseal(data)
+        for table in ("requests", f"frames WHERE stream != '{STATE}'"):
+            rows = self._query(f"SELECT ifnull(CAST(data AS BLOB), x'') FROM {table}")
+            if set(map(zlib.crc32, chain.from_iterable(rows))) - {_CHECKSUM_OF_SEALED}:
+                raise sqlite3.DatabaseError("a checksum does not match")
+
+    def count_requests(self) -> tuple[int, int]:
+        """Return how many requests are stored, and the sum of their tickets."""
+        count, total = self._query("SELECT count(*), sum(ticket) FROM requests").fetchone()
+        return count, total or 0
 
     def frames(self, stream: str) -> Iterator[bytes]:
         for (data,) in self._query("SELECT data FROM frames WHERE stream = ? ORDER BY id", stream):
@@ -131,7 +139,10 @@ class SqliteStore:
             with closing(sqlite3.connect(new)) as connection:
                 connection.executescript(_SCHEMA)
             new.replace(self.path)
-        self._writer = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        # A cached statement would hold on to thousands of rows.
+        self._writer = sqlite3.connect(
+            self.path, isolation_level=None, check_same_thread=False, cached_statements=0
+        )
         self._writer.execute("PRAGMA synchronous = FULL")
         self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
         self._reader = sqlite3.connect(self.path, isolation_level=None)

@@ -29,22 +29,25 @@ def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
         source, target = find_column(cells, _SOURCES), find_column(cells, _TARGETS)
         if source is not None and target is not None:
             return count, source, target, find_column(cells, ["type", "linktype"])
-    for count, (line, cells) in enumerate(head):
-        columns = [index for index, cell in enumerate(cells) if _URL_OR_NUMBER(cell)]
-        addresses = [index for index in columns if not cells[index].isdigit()]
-        if len(addresses) > 2:
-            raise StrategyError(
-                f"{path}, line {line}: more than two columns hold URLs. Name the two to use "
-                '"source" and "target" in a header.'
-            )
-        if len(columns) >= 2:
-            source, target = addresses if len(addresses) == 2 else columns[:2]
-            return count, source, target, None
-    # Pages have plain names, so only a title line can be told from a link.
-    for count, (_, cells) in enumerate(head):
-        if len(columns := [index for index, cell in enumerate(cells) if cell]) >= 2:
-            return count, columns[0], columns[1], None
-    raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
+    # Without a header that names the columns, only lines too short for a link can be titles.
+    count = next((at for at, (_, cells) in enumerate(head) if sum(map(bool, cells)) >= 2), -1)
+    if count < 0:
+        raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
+    page_like = [
+        {index for index, cell in enumerate(cells) if _URL_OR_NUMBER(cell)} for _, cells in head
+    ]
+    rest = page_like[count + 1 :]
+    if not page_like[count] and rest and len(set.intersection(*rest)) >= 2:
+        count += 1  # a header in other words
+    line, cells = head[count]
+    addresses = sorted(index for index in page_like[count] if not cells[index].isdigit())
+    if len(addresses) > 2:
+        raise StrategyError(
+            f"{path}, line {line}: more than two columns hold URLs. Name the two to use "
+            '"source" and "target" in a header.'
+        )
+    columns = addresses if len(addresses) == 2 else [i for i, cell in enumerate(cells) if cell]
+    return count, columns[0], columns[1], None
 
 
 def _links(path: Path) -> Iterator[tuple[str, str]]:

@@ -32,14 +32,22 @@ def read_rows(path: Path) -> Iterator[Row]:
         with _open(path, "rt", "utf-8-sig", path.name) as file:
             sample = list(islice(file, _SAMPLE_LINES))
             separator = _separator([line for line in sample if _is_content(line)])
-            lines = (line if _is_content(line) else "" for line in chain(sample, file))
+            lines = chain(sample, file)
             if separator is None:
-                yield from ((n, line.split()) for n, line in enumerate(lines, 1) if line)
+                yield from (
+                    (n, line.split()) for n, line in enumerate(lines, 1) if _is_content(line)
+                )
                 return
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+            # Inside a quoted cell, a line that starts with # is no comment.
+            ended_at = 0
+            records = (
+                line if reader.line_num > ended_at or _is_content(line) else "" for line in lines
+            )
+            reader = csv.reader(records, delimiter=separator, skipinitialspace=True, strict=True)
             for cells in reader:
+                ended_at = reader.line_num
                 if any(cells := [cell.strip() for cell in cells]):
-                    yield reader.line_num, cells
+                    yield ended_at, cells
     except UnicodeDecodeError:
         raise StrategyError(
             f"{path} is not UTF-8 text. Save it as UTF-8, or if it is gzipped, end its name in .gz."
