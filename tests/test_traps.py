@@ -6,7 +6,15 @@ from pytest_twisted import ensureDeferred
 
 from scrapy_strategies.options import Options
 from scrapy_strategies.simulator.replay import Replay
-from tests.support import CLASSIC, ONE_AT_A_TIME, as_web, crawl, every_order, strategy_of
+from tests.support import (
+    CLASSIC,
+    ONE_AT_A_TIME,
+    as_web,
+    crawl,
+    every_order,
+    random_site,
+    strategy_of,
+)
 from tests.web import Page, redirect
 
 GUARD = {"STRATEGY_TRAP_GUARD": True}
@@ -111,3 +119,15 @@ async def test_redirects_do_not_hide_a_trap(web):
     web.pages = redirected_calendar
     fetched = (await crawl(web, "DepthFirst", settings=GUARD | BUDGET | ONE_AT_A_TIME)).fetched
     assert 0 < sum("calendar" in page for page in fetched) <= 30
+
+
+def test_pages_that_are_merely_numbered_are_no_trap():
+    start, links = random_site(1, size=3000, most_links=3)
+    numbers = {start: 0}
+    for page in list(Replay(web := as_web(start, links), strategy_of("DepthFirst"), Options())):
+        numbers.setdefault(web.urls[page], len(numbers))
+    web.urls = [f"http://s.test/node/{numbers[page]}" for page in web.urls]
+    guarded, plain = (
+        list(Replay(web, strategy_of("Opic"), Options(trap_guard=on))) for on in (True, False)
+    )
+    assert len(set(guarded[:1000]) & set(plain[:1000])) > 950

@@ -17,7 +17,7 @@ def _digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=KEY_BYTES).digest()
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=4096)
 def url_key(url: str) -> tuple[bytes, str]:
     """Return the key and the host of a plain GET of *url*."""
     canonical, host = canonical_and_host(url)

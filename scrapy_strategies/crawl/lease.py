@@ -55,8 +55,11 @@ class Lease:
     def link(self, page: int, request: Request) -> None:
         if self._skipped:
             self.record_skipped(self._skipped_before.get(request.url, 0))
-        weight = request.meta.get("link_weight")
-        self.visit.links.setdefault(page, 1.0 if weight is None else _weight(weight, request))
+        if (weight := request.meta.get("link_weight")) is None:
+            self.visit.links.setdefault(page, 1.0)
+        else:
+            self.visit.links.setdefault(page, _weight(weight, request))
+            self.visit.weighted = True
 
     def skip(self, page: int) -> None:
         """Note a link for which no request will be built."""

@@ -13,15 +13,15 @@ class Barrier:
         self._counts: dict[Hashable, dict[float, int]] = {}
         self._levels: dict[Hashable, list[float]] = {}
 
-    def enter(self, group: Hashable, level: float) -> None:
+    def enter(self, group: Hashable, level: float, count: int = 1) -> None:
         counts = self._counts.get(group)
         if counts is None:
             counts = self._counts[group] = {}
             self._levels[group] = []
         if level in counts:
-            counts[level] += 1
+            counts[level] += count
         else:
-            counts[level] = 1
+            counts[level] = count
             heappush(self._levels[group], level)
 
     def leave(self, group: Hashable, level: float) -> None:

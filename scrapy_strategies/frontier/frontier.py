@@ -178,18 +178,19 @@ class Frontier:
         before = [(each, scores[each]) for each in (page, *links) if first_ticket[each]]
         # A page that only asks for itself again is not ready, and has its links still to give.
         if not graph.flags[page] & FETCHED and (links or not visit.repeated):
-            graph.add_links(page, links)
+            graph.add_links(visit)
             self.scoring.visited(visit)
             graph.pages.touch_all(links)
             if self.guard:
                 self.guard.inspect(visit)
             if self._work is None and (due := self.scoring.due()):
                 self._work = self._refresh(due)
-        depths, depth = self.tickets.depth, visit.depth + 1
+        queued, depths, depth = self.lanes.queued, self.tickets.depth, visit.depth + 1
         for each, score in before:
-            if scores[each] != score:
+            ticket = first_ticket[each]
+            if scores[each] != score and (queued[ticket] or each in self._twins):
                 self._move(each)
-            if depths[first_ticket[each]] > depth:
+            if depths[ticket] > depth:
                 self.shorten(each, depth)
         self.lanes.let_go(visit.ticket)
 

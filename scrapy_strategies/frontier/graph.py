@@ -31,6 +31,8 @@ class Visit:
     url: str = ""
     #: The pages that it links to, in the order yielded, each with its weight.
     links: dict[int, float] = field(default_factory=dict)
+    #: Whether any link has a weight other than 1.
+    weighted: bool = False
     ticket: int = 0
     #: The pages that no earlier page linked to, with their URLs.
     found: list[tuple[int, str]] = field(default_factory=list)
@@ -87,7 +89,8 @@ class Graph:
         self.flags[page] |= flag
         self.pages.touch(page)
 
-    def add_links(self, page: int, links: dict[int, float]) -> None:
+    def add_links(self, visit: Visit) -> None:
+        page, links = visit.page, visit.links
         self.mark(page, FETCHED)
         if page in self.redirects:
             self.redirect(page, page)
@@ -95,7 +98,7 @@ class Graph:
             self.sources.append(page)
             self.degrees.append(len(links))
             self.targets.extend(links)
-            if "first_weighted" in self.counts or len(set(links.values()) | {1.0}) > 1:
+            if visit.weighted or "first_weighted" in self.counts:
                 self.counts.setdefault("first_weighted", self.counts["links"])
                 mean = sum(links.values()) / (len(links) or 1) or 1.0
                 self.weights.extend([weight / mean for weight in links.values()])

@@ -137,9 +137,17 @@ class Lanes:
     def load(self, tickets: NDArray[np.intp]) -> None:
         """Queue the tickets of a resumed job."""
         view(self.queued)[tickets] = 1
-        if self._counts:
-            for ticket in map(int, tickets):
-                self._count(ticket)
+        priorities, tiers = (
+            view(each)[tickets] for each in (self._tickets.priority, self._tickets.tier)
+        )
+        if self._barrier:
+            levels = -view(self._strategy.scores)[view(self._tickets.page)[tickets]]
+            view(self._level)[tickets] = levels
+            places = Counter(zip(priorities.data, tiers.data, levels.data, strict=True))
+            for (priority, tier, level), count in places.items():
+                self._barrier.enter((priority, tier), level, count)
+        if self._ordinary is not None:
+            self._ordinary.update(priorities[tiers != POSTPONED].data)
         for turns in (False, True):
             for _ in self._push_all(turns):
                 pass

@@ -128,7 +128,9 @@ class Scoring:
                 discover(page, None)
         for page, links in graph.links():
             discover(page, None)
-            visit = Visit(page, self.strategy.scores[page], url=urls[page], links=links)
+            visit = Visit(
+                page, self.strategy.scores[page], url=urls[page], links=links, weighted=True
+            )
             for target in links:
                 discover(target, visit)
             self.visited(visit)

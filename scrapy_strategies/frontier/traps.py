@@ -17,6 +17,8 @@ from scrapy_strategies.urls import without_credentials
 logger = logging.getLogger(__name__)
 
 STRIKES = 3
+# A calendar has a few kinds of step. Pages with this many are merely numbered.
+MANY_STEPS = 24
 CROWD = 100
 WARN_AFTER = 50
 _NAMED_IN_LOG = 20
@@ -52,6 +54,7 @@ class TrapGuard:
         self._families = graph.state.table("trap_families")
         self._numbers = self._families.column("family", "I", fixed=True)
         self._strikes = self._families.column("strikes", "B")
+        self._steps = self._families.column("steps", "B")
         self._rows = {self._numbers[row]: row for row in range(self._families.size)}
         # Steps and query values seen lately, by hash: a cache that is saved with the job.
         self._recent_table = graph.state.table("trap_recent")
@@ -62,7 +65,7 @@ class TrapGuard:
 
     def suspects(self, page: int) -> bool:
         row = self._rows.get(self.family[page])
-        return row is not None and self._strikes[row] >= STRIKES
+        return row is not None and self._strikes[row] >= STRIKES and self._steps[row] < MANY_STEPS
 
     def join(self, page: int, family: int) -> None:
         """Pass a family on to a redirect's target, or to a page of another shard."""
@@ -78,7 +81,7 @@ class TrapGuard:
         if not self.postpones and self.suspects(visit.page):
             self._warn(visit)
         parent = visit.url.partition("#")[0]
-        productive, repeats = self._sort_found(parent, visit.found)
+        productive, repeats = self._sort_found(parent, visit.found) if visit.found else (False, ())
         if not own:
             return
         kind = own & 3
@@ -95,9 +98,12 @@ class TrapGuard:
         crowds = self._crowds(found) if len(found) >= CROWD else {}
         pieces = _split_at_numbers(parent)
         shape, numbers = pieces[::2], pieces[1::2]
+        counter = _family(COUNTER, "0".join(shape))
+        if self._is_merely_numbered(counter):
+            numbers = []
         path = parent.partition("?")[0]
         folders = (path + "/", path[: path.rfind("/") + 1])
-        site = str(self._graph.site[found[0][0]]) if found else ""
+        site = str(self._graph.site[found[0][0]])
         productive, families = False, set()
         for page, full_url in found:
             url = full_url.partition("#")[0]
@@ -107,7 +113,7 @@ class TrapGuard:
             if not family and numbers:
                 pieces = _split_at_numbers(url)
                 if pieces[::2] == shape:
-                    family = self._repeated_step(shape, numbers, pieces[1::2])
+                    family = self._repeated_step(counter, numbers, pieces[1::2])
                 elif pieces[1::2] == numbers:
                     derived = True  # another view of the same day or record
             if not family:
@@ -127,10 +133,17 @@ class TrapGuard:
         self._recent_table.touch(cell)
         return False
 
-    def _repeated_step(self, shape: list[str], before: list[str], after: list[str]) -> int:
-        name = "0".join(shape)
+    def _repeated_step(self, family: int, before: list[str], after: list[str]) -> int:
         step = [int(new) - int(old) for old, new in zip(before, after, strict=True) if old != new]
-        return _family(COUNTER, name) if self._seen_before(f"{name} {step}") else 0
+        if self._seen_before(f"{family} {step}"):
+            return family
+        row = self._row(family)
+        self._steps[row] = min(self._steps[row] + 1, MANY_STEPS)
+        return 0
+
+    def _is_merely_numbered(self, family: int) -> bool:
+        row = self._rows.get(family)
+        return row is not None and self._steps[row] == MANY_STEPS
 
     def _recombination(self, path: str, url: str) -> int:
         pairs = url[len(path) + 1 :].split("&")
@@ -163,16 +176,21 @@ class TrapGuard:
                     crowds.update(dict.fromkeys(dict(group), _family(FILTERS, name)))
         return crowds
 
-    def _strike(self, family: int, url: str) -> None:
+    def _row(self, family: int) -> int:
+        """Return the row of a family whose strikes are about to change."""
         row = self._rows.get(family)
         if row is None:
             row = self._rows[family] = self._families.add_row()
             self._numbers[row] = family
-        if self._strikes[row] >= STRIKES:
+        self._families.touch(row)
+        return row
+
+    def _strike(self, family: int, url: str) -> None:
+        row = self._row(family)
+        if self._strikes[row] >= STRIKES or self._is_merely_numbered(family):
             return
         self._strikes[row] += 1
-        self._families.touch(row)
-        if self._strikes[row] == STRIKES and self.postpones and family not in self._named:
+        if self._strikes[row] >= STRIKES and self.postpones and family not in self._named:
             self._named.add(family)
             self.suspected += 1
             level = logging.INFO if self.suspected <= _NAMED_IN_LOG else logging.DEBUG
@@ -185,7 +203,7 @@ class TrapGuard:
 
     def _pardon(self, family: int) -> None:
         row = self._rows.get(family)
-        if row is not None and self._strikes[row]:
+        if row is not None and self._strikes[row] > 0:
             self._strikes[row] = 0
             self._families.touch(row)
 

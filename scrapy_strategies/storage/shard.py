@@ -50,7 +50,7 @@ class StoredShard(Shard):
         for ticket in lost:
             self._tickets.close(ticket)
         self._kinds = Names(state, "request_kinds")
-        self._kind = self._tickets.table.column("kind", "I", fixed=True)
+        self._kind = self._tickets.table.column("kind", "H", fixed=True)
         self._added: dict[int, bytes] = {}
         self._committing: dict[int, bytes] = {}
         self._removed: list[int] = []

@@ -69,7 +69,7 @@ class Flow:
         rank = self.rank
         amount = self._passed_on[self._rows.add_row()] = rank[visit.page]
         self.sums["passed_on"] += amount
-        if total_weight := sum(visit.links.values()):
+        if total_weight := sum(visit.links.values()) if visit.weighted else len(visit.links):
             self.sums["received"] += DAMPING * amount
             share = DAMPING * amount / total_weight
             for page, weight in visit.links.items():

@@ -41,8 +41,13 @@ class Web:
         return np.searchsorted(self.sources, np.arange(len(self) + 1))
 
     def links(self, page: int) -> list[int]:
-        targets: list[int] = self.targets[self.offsets[page] : self.offsets[page + 1]].tolist()
-        return targets
+        offsets, targets = self._views
+        return targets[offsets[page] : offsets[page + 1]].tolist()
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview]:
+        """Quicker than NumPy for a few numbers at a time."""
+        return self.offsets.data, self.targets.data
 
     def depths(self) -> Numbers:
         """Return the fewest links from a start page to each page, or -1. Redirects are free."""
