@@ -35,7 +35,6 @@ def main(millions=None):
                 memory / size,
                 disk / size,
                 resumed["open_seconds"],
-                filled["in"] * 1e6,
             ]
 
         columns = [
@@ -43,7 +42,6 @@ def main(millions=None):
             "after a resume",
             "on disk",
             "Seconds to resume",
-            "µs to enqueue",
         ]
         if millions:
             heading("A saved job, per waiting request", columns)
@@ -74,8 +72,7 @@ def main(millions=None):
         )
 
         heading("A saved job, per waiting request", columns)
-        for order in ("Opic", "Importance"):
-            row(f"{order}, 1 million", grow(order, 10**6), "{:.1f}")
+        row("Importance, 1 million", grow("Importance", 10**6), "{:.1f}")
 
 
 if __name__ == "__main__":

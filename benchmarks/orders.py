@@ -1,7 +1,8 @@
 """How early each order finds the top pages: ``python -m benchmarks.orders [PART] GRAPH...``.
 
 A gain is breadth-first's mean fetch position of the top 1% of pages, over the order's.
-The parts are gains, starts, prior, delay and speed.
+The parts are gains, starts, prior, delay and speed. Without graphs, five documentation sites
+from Debian are used.
 """
 
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 
 import scrapy_strategies
 from benchmarks.harness import ORDERS, heading, row
+from benchmarks.sites import UNSEEN, graph_file
 from scrapy_strategies.options import Options
 from scrapy_strategies.simulator.baselines import Stack, oracle
 from scrapy_strategies.simulator.measures import Yardstick
@@ -96,7 +98,8 @@ def delay(webs):
     rows = (
         (n, gains_of(web, STRATEGIES.values(), concurrency=16, delay=1)) for n, web in broad.items()
     )
-    table("16 at once, 1 s between fetches from a host", list(STRATEGIES), rows)
+    if broad:
+        table("16 at once, 1 s between fetches from a host", list(STRATEGIES), rows)
 
 
 def speed(webs):
@@ -115,7 +118,9 @@ def speed(webs):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (gains, starts, prior, delay, speed)}
     files = [Path(each) for each in sys.argv[1:] if each not in parts]
+    given = len(files)
+    files = files or list(map(graph_file, UNSEEN))
     graphs = {file.name.partition(".")[0]: read_graph(file) for file in files}
     for name, part in parts.items():
-        if name in sys.argv or len(files) == len(sys.argv) - 1:
+        if name in sys.argv or given == len(sys.argv) - 1:
             part(graphs)

@@ -34,9 +34,9 @@ def main():
         fastest = [min(sum(gaps) / len(gaps) for gaps in host_gaps(each)) for each in runs]
         row("40 hosts: mean gap on the fastest host, s", fastest, "{:.3f}")
         for hosts in (4, HOSTS):
-            stock = steady_rate(run(STOCK | NEW_PROJECT, 20, hosts)["fetches"])
+            stock = steady_rate(run(STOCK | NEW_PROJECT, 14, hosts)["fetches"])
             rates = [
-                steady_rate(run(ours(order) | NEW_PROJECT, 20, hosts)["fetches"])
+                steady_rate(run(ours(order) | NEW_PROJECT, 14, hosts)["fetches"])
                 for order in ORDERS
             ]
             row(

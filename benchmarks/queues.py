@@ -1,5 +1,8 @@
 """Scheduler time and memory for each request."""
 
+import sys
+from statistics import mean
+
 from benchmarks.harness import ORDERS, STOCK, heading, ours, result, row, start
 
 
@@ -11,31 +14,39 @@ def microseconds(figures):
     return (figures["in"] + figures["out"]) * 1e6
 
 
-def main():
-    heading("Scheduler alone")
+def times():
     for hosts in (1, 1000, 20_000):
+        size = {"put": 60_000, "hosts": hosts}
+        # Stock's runs go before and after ours, since a shared machine's speed drifts.
+        stocks = [probe(STOCK, take=20_000 if hosts == 1 else 300, **size)]
+        runs = [probe(ours(order), take=20_000, **size) for order in ORDERS]
+        stocks.append(probe(STOCK, take=20_000 if hosts == 1 else 300, **size))
+        stock = mean(map(microseconds, stocks))
+        label = f"{hosts:,} host{'s' * (hosts > 1)}: times as fast as stock ({stock:,.0f} µs)"
+        row(label, [stock / microseconds(run) for run in runs], "{:.1f}")
+        whole = [stock / ((run["in"] + run["out_and_done"]) * 1e6) for run in runs]
+        row("The same, with our work when a request ends", whole, "{:.1f}")
 
-        def best(settings, take, hosts=hosts):
-            runs = (probe(settings, put=60_000, take=take, hosts=hosts) for _ in range(2))
-            return min(map(microseconds, runs))
 
-        stock = best(STOCK, 20_000 if hosts == 1 else 300)
-        times = [best(ours(order), 20_000) for order in ORDERS]
-        label = f"Hosts: {hosts:,}. Times as fast as stock, in plus out (stock {stock:,.0f} µs)"
-        row(label, [stock / each for each in times])
-
-    stock = probe(STOCK, put=200_000, hosts=1)["bytes"]
-    runs = {
-        (size, hosts): [probe(ours(order), put=size, take=20_000, hosts=hosts) for order in ORDERS]
-        for size, hosts in [(100_000, 1), (1_000_000, 1), (1_000_000, 20_000)]
-    }
-    for hosts in (1, 20_000):
-        label = f"Hosts: {hosts:,}. Bytes per waiting request at a million (stock {stock:,.0f})"
-        row(label, [run["bytes"] for run in runs[1_000_000, hosts]], "{:.0f}")
-    pairs = zip(runs[1_000_000, 1], runs[100_000, 1], strict=True)
-    growth = [microseconds(large) / microseconds(small) for large, small in pairs]
+def million():
+    stock = probe(STOCK, put=50_000, hosts=1)["bytes"]
+    pairs = [
+        [probe(ours(order), put=size, take=20_000, hosts=1) for size in (100_000, 1_000_000)]
+        for order in ORDERS
+    ]
+    label = f"Bytes per waiting request, at a million (stock {stock:,.0f})"
+    row(label, [large["bytes"] for _, large in pairs], "{:.0f}")
+    growth = [microseconds(large) / microseconds(small) for small, large in pairs]
     row("Time per request at a million waiting, over that at 100,000", growth)
 
 
+def broad_million():
+    sizes = [probe(ours(order), put=1_000_000, hosts=20_000)["bytes"] for order in ORDERS]
+    row("Bytes per waiting request, at a million over 20,000 hosts", sizes, "{:.0f}")
+
+
 if __name__ == "__main__":
-    main()
+    heading("Scheduler alone")
+    for part in (times, million, broad_million):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()

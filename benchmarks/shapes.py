@@ -13,7 +13,7 @@ from benchmarks.harness import (
 )
 from benchmarks.server import serving
 
-PAGES = 5000
+PAGES = 4000
 
 
 def main():
@@ -28,14 +28,14 @@ def main():
             rates = [rate(crawl(spider, proxy | ours(order), **arguments)) for order in ORDERS]
             row(f"{label} (stock {stock:.0f}/s)", [each / stock for each in rates])
 
-        def broad(settings):
-            settings = proxy | settings | {"CLOSESPIDER_PAGECOUNT": 2000}
+        def broad(settings, pages=2000):
+            settings = proxy | settings | {"CLOSESPIDER_PAGECOUNT": pages}
             fetches = crawl("Follow", settings, first="http://h.test/fan/22000")["fetches"]
             return steady_rate(fetches, skip=0.5)
 
         rates = [broad(ours(order)) for order in ORDERS]
         for label, settings in [("default queue", STOCK), ("ScrapyPriorityQueue", STOCK_SIMPLE)]:
-            stock = broad(settings)
+            stock = broad(settings, 2000 if settings else 400)
             row(f"20,000 hosts, {label} (stock {stock:.0f}/s)", [each / stock for each in rates])
 
 

@@ -55,6 +55,7 @@ def test_numbers_for_pages(tmp_path, text):
     [
         (b"", "has no links"),
         (b"source,target\n", "has no links"),
+        (b",2\n1,3\n", "line 1: a link needs a source and a target"),
         (b"a,b\nb,c\nc\n", "line 3: a link needs a source and a target"),
         (b'a,b\nb,c\nc,"d\n', "line 3: bad quoting"),
         ("a\tb\n".encode("utf-16"), "not UTF-8"),
@@ -69,7 +70,9 @@ def test_a_bad_graph_file_gets_a_message_that_names_the_cause(tmp_path, data, me
 
 
 def test_a_page_table_that_has_been_through_a_spreadsheet(tmp_path):
-    (tmp_path / "pages").write_text(f"My pages\nPageRank;URL\n1,5E-03;{A}\n;\n0,25;{C}#x\n")
+    (tmp_path / "pages").write_text(
+        f"My pages\nPageRank;URL\n1,5E-03;{A}\n;\n0,25;{C}#x\nTotal;1\n"
+    )
     assert dict(read_page_column(tmp_path / "pages", "pagerank")) == {A: 0.0015, C: 0.25}
 
 

@@ -23,6 +23,11 @@ _URL_OR_NUMBER = re.compile(r"[0-9]+$|/|[A-Za-z][\w+.\-]*:\S").match
 _HEAD_ROWS = 20
 
 
+def _is_title(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return len(filled) == 1 and (len(cells) == 1 or not _URL_OR_NUMBER(filled[0]))
+
+
 def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
     """Return how many rows come before the links, and the source, target and type columns."""
     for count, (_, cells) in enumerate(head, 1):
@@ -30,7 +35,7 @@ def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
         if source is not None and target is not None:
             return count, source, target, find_column(cells, ["type", "linktype"])
     # Without a header that names the columns, only lines too short for a link can be titles.
-    count = next((at for at, (_, cells) in enumerate(head) if sum(map(bool, cells)) >= 2), -1)
+    count = next((at for at, (_, cells) in enumerate(head) if not _is_title(cells)), -1)
     if count < 0:
         raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
     page_like = [
@@ -47,7 +52,8 @@ def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
             '"source" and "target" in a header.'
         )
     columns = addresses if len(addresses) == 2 else [i for i, cell in enumerate(cells) if cell]
-    return count, columns[0], columns[1], None
+    source, target = columns[:2] if len(columns) > 1 else (0, 1)
+    return count, source, target, None
 
 
 def _links(path: Path) -> Iterator[tuple[str, str]]:

@@ -31,11 +31,13 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
         )
     for line, cells in rows:
         text = cells[column] if column < len(cells) else ""
-        if not text or cells == header:
+        if not text or cells == header or cells[0].lower() in ("total", "sum"):
             continue
+        if name == "items" and not text.isdecimal():
+            raise StrategyError(f"{path}, line {line}: items {text!r} is not a plain whole number.")
         try:
             # Ranks have no thousands to separate, so a comma can only be a decimal one.
-            number = float(text.replace(",", ".") if name == "pagerank" else text)
+            number = float(text.replace(",", "."))
         except ValueError:
             number = math.nan
         if not 0 <= number < math.inf:
