@@ -115,6 +115,11 @@ class SlotQueue:
     def tidy(self) -> Iterator[None]:
         for count, slot in enumerate(list(self._slots.values()), 1):
             if len(slot.heap) > 8:
+                for run in [key.run for key in slot.heap if isinstance(key, _Marker)]:
+                    is_long = len(run) > 256
+                    self._trim(run)
+                    if is_long:
+                        yield
                 # A parked slot must keep a key to offer when it is released.
                 slot.heap = self._current(slot.heap) or slot.heap[:1]
                 heapify(slot.heap)

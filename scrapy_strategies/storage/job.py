@@ -70,7 +70,7 @@ class SavedJob(Job):
 
     def _load(self, plan: Plan) -> StoredShard:
         store = self._store
-        store.verify()
+        stored = store.verify()
         self._notes = store.notes()
         owner = json.loads(self._notes.get("job", b"{}")).get("spider", plan.spider.name)
         if owner != plan.spider.name:
@@ -80,7 +80,7 @@ class SavedJob(Job):
             )
         shard = StoredShard(plan, RequestCodec(plan.spider), store, store.request)
         waiting = shard.frontier.tickets.having(OPEN)
-        if store.count_requests() != (len(waiting), waiting.sum()):
+        if stored != (len(waiting), waiting.sum()):
             raise store.damaged("waiting requests are missing")
         shard.check_callbacks()
         try:

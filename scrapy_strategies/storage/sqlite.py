@@ -8,7 +8,6 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -100,20 +99,22 @@ class SqliteStore:
             f"{self.path} is damaged ({cause}). Restore a copy, or choose a new JOBDIR."
         )
 
-    def verify(self) -> None:
-        """Check the parts that a resume does not read."""
-        (verdict,) = self._query("PRAGMA quick_check(1)").fetchone()
+    def verify(self) -> tuple[int, int]:
+        """Check what a resume does not load. Return the requests' number and sum of tickets."""
+        (verdict,) = self._query("PRAGMA integrity_check(frames)").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-        for table in ("requests", f"frames WHERE stream != '{STATE}'"):
-            rows = self._query(f"SELECT ifnull(CAST(data AS BLOB), x'') FROM {table}")
-            if set(map(zlib.crc32, chain.from_iterable(rows))) - {_CHECKSUM_OF_SEALED}:
+        for (data,) in self._query("SELECT data FROM frames WHERE stream != ?", STATE):
+            _unseal(data)
+        # One pass, since a large job does not fit in the file cache.
+        count = total = 0
+        cursor = self._query("SELECT ticket, ifnull(CAST(data AS BLOB), x'') FROM requests")
+        while rows := cursor.fetchmany(500):
+            tickets, blobs = zip(*rows, strict=True)
+            if set(map(zlib.crc32, blobs)) != {_CHECKSUM_OF_SEALED}:
                 raise sqlite3.DatabaseError("a checksum does not match")
-
-    def count_requests(self) -> tuple[int, int]:
-        """Return how many requests are stored, and the sum of their tickets."""
-        count, total = self._query("SELECT count(*), sum(ticket) FROM requests").fetchone()
-        return count, total or 0
+            count, total = count + len(rows), total + sum(tickets)
+        return count, total
 
     def frames(self, stream: str) -> Iterator[bytes]:
         for (data,) in self._query("SELECT data FROM frames WHERE stream = ? ORDER BY id", stream):
