@@ -3,7 +3,8 @@
 import sys
 from statistics import geometric_mean
 
-from benchmarks.harness import ORDERS, STOCK_SIMPLE, crawl, heading, ours, rate, row
+from benchmarks.harness import ORDERS, STOCK_SIMPLE, heading, ours, rate, row
+from benchmarks.race import crawls
 from benchmarks.server import serving
 from benchmarks.sites import SITES, spider_arguments
 
@@ -22,14 +23,20 @@ def main(sites=SITES):
         for site in sites:
             arguments = spider_arguments(site, address)
             # With one host, Scrapy's simpler queue is its faster one.
-            stock = {each: crawl(each, STOCK_SIMPLE, **arguments) for each in ("Rules", "Follow")}
+            field = {each: (each, STOCK_SIMPLE, arguments) for each in ("Rules", "Follow")}
             for case, (spider, extra) in CASES.items():
-                runs = [crawl(spider, ours(order), **arguments, **extra) for order in ORDERS]
-                baseline = stock[spider]
-                for order, run in zip(ORDERS, runs, strict=True):
-                    assert run["items"] == baseline["items"], f"{site}, {case}, {order}"
-                ratios[site, case] = [baseline["seconds"] / run["seconds"] for run in runs]
-                pages = f"{len(baseline['fetches'])} pages, stock {rate(baseline):.0f}/s"
+                field |= {
+                    (case, order): (spider, ours(order), arguments | extra) for order in ORDERS
+                }
+            runs = dict(zip(field, crawls(*field.values()), strict=True))
+            for case, (spider, _) in CASES.items():
+                stock = runs[spider]
+                for order in ORDERS:
+                    assert runs[case, order]["items"] == stock["items"], f"{site}, {case}, {order}"
+                ratios[site, case] = [
+                    stock["seconds"] / runs[case, each]["seconds"] for each in ORDERS
+                ]
+                pages = f"{len(stock['fetches'])} pages, stock {rate(stock):.0f}/s"
                 row(f"{site}, {case} ({pages})", ratios[site, case])
     for label, cases in [
         ("Spider unchanged", ["CrawlSpider", "response.follow"]),

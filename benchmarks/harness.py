@@ -15,9 +15,9 @@ def ours(order):
     return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler"}
 
 
-def start(module, job):
+def start(module, job, output=subprocess.PIPE):
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, stdout=output, text=True)
 
 
 def result(process):

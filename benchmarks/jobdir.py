@@ -4,8 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import ORDERS, crawl, heading, ours, row
+from benchmarks.harness import ORDERS, heading, ours, row
 from benchmarks.queues import microseconds, probe
+from benchmarks.race import crawls
 from benchmarks.server import serving
 from benchmarks.sites import spider_arguments
 
@@ -55,9 +56,8 @@ def main(millions=None):
         ]:
             shares = []
             for order in ORDERS:
-                plain, kept = (
-                    crawl(spider, settings | ours(order) | more, **arguments)
-                    for more in ({}, saved())
+                plain, kept = crawls(
+                    *((spider, settings | ours(order) | more, arguments) for more in ({}, saved()))
                 )
                 shares.append(plain["seconds"] / kept["seconds"])
             row(f"Pages/s over ours without it, {label}", shares)

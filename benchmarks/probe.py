@@ -13,6 +13,8 @@ from scrapy.http import Response
 from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, Rule
 
+from benchmarks.race import STEP, reporter
+
 
 class Rules(CrawlSpider):
     name = "probe"
@@ -25,7 +27,8 @@ def resident_bytes():
 
 
 class Probe:
-    async def open(self, settings):
+    async def open(self, settings, report):
+        self.report = report
         quiet = {"TWISTED_REACTOR_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
         self.crawler = crawler = Crawler(Rules, quiet | settings)
         crawler.spider = crawler._create_spider()
@@ -56,35 +59,39 @@ class Probe:
         """Return the seconds spent in the scheduler, and in what it does between requests."""
         seconds = 0.0
         for done in range(0, count, 1000):
+            self.report(STEP * (100 * (done + 1000) // count - 100 * done // count))
             requests = self.requests(min(1000, count - done), hosts)
-            began = time.perf_counter()
+            began = self.clock()
             while requests:
                 self.scheduler.enqueue_request(requests.pop())
             if self.tracker:
                 self.scheduler._job.peek(None)  # sorts them in, as the engine's next call would
             await asyncio.sleep(0)
-            seconds += time.perf_counter() - began
+            seconds += self.clock() - began
         return seconds
 
     async def take(self, count):
         """Return the seconds in next_request, and with the work of ours when a request ends."""
-        taking, began = 0.0, time.perf_counter()
+        taking, began = 0.0, self.clock()
         for done in range(count):
-            asked = time.perf_counter()
+            asked = self.clock()
             request = self.scheduler.next_request()
-            taking += time.perf_counter() - asked
+            taking += self.clock() - asked
             if self.tracker:
                 self.tracker.downloaded(request, self.response)()
-            if not done % 100:
+            if not done % (count // 100):
+                self.report(STEP)
                 await asyncio.sleep(0)
-        return taking / count, (time.perf_counter() - began) / count
+        return taking / count, (self.clock() - began) / count
 
 
 async def main(job):
     probe = Probe()
+    # A contender in a race is paused at times, so it goes by CPU time.
+    probe.clock = time.process_time if "progress" in job else time.perf_counter
     began = time.perf_counter()
     empty = resident_bytes()
-    await probe.open(job["settings"])
+    await probe.open(job["settings"], reporter(job))
     figures = {"open_seconds": time.perf_counter() - began, "resumed": len(probe.scheduler)}
     figures["resumed_bytes"] = resident_bytes() - empty
     if count := job.get("put"):

@@ -1,9 +1,9 @@
 """Scheduler time and memory for each request."""
 
 import sys
-from statistics import mean
 
 from benchmarks.harness import ORDERS, STOCK, heading, ours, result, row, start
+from benchmarks.race import race
 
 
 def probe(settings, **job):
@@ -17,11 +17,10 @@ def microseconds(figures):
 def times():
     for hosts in (1, 1000, 20_000):
         size = {"put": 60_000, "hosts": hosts}
-        # Stock's runs go before and after ours, since a shared machine's speed drifts.
-        stocks = [probe(STOCK, take=20_000 if hosts == 1 else 300, **size)]
-        runs = [probe(ours(order), take=20_000, **size) for order in ORDERS]
-        stocks.append(probe(STOCK, take=20_000 if hosts == 1 else 300, **size))
-        stock = mean(map(microseconds, stocks))
+        first = {"settings": STOCK, "take": 20_000 if hosts == 1 else 300, **size}
+        others = [{"settings": ours(order), "take": 20_000, **size} for order in ORDERS]
+        first, *runs = race("probe", [first, *others])
+        stock = microseconds(first)
         label = f"{hosts:,} host{'s' * (hosts > 1)}: times as fast as stock ({stock:,.0f} µs)"
         row(label, [stock / microseconds(run) for run in runs], "{:.1f}")
         whole = [stock / ((run["in"] + run["out_and_done"]) * 1e6) for run in runs]
@@ -30,10 +29,8 @@ def times():
 
 def million():
     stock = probe(STOCK, put=50_000, hosts=1)["bytes"]
-    pairs = [
-        [probe(ours(order), put=size, take=20_000, hosts=1) for size in (100_000, 1_000_000)]
-        for order in ORDERS
-    ]
+    jobs = [{"put": size, "take": 20_000, "hosts": 1} for size in (100_000, 1_000_000)]
+    pairs = [race("probe", [job | {"settings": ours(order)} for job in jobs]) for order in ORDERS]
     label = f"Bytes per waiting request, at a million (stock {stock:,.0f})"
     row(label, [large["bytes"] for _, large in pairs], "{:.0f}")
     growth = [microseconds(large) / microseconds(small) for small, large in pairs]

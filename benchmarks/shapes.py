@@ -4,39 +4,46 @@ from benchmarks.harness import (
     ORDERS,
     STOCK,
     STOCK_SIMPLE,
-    crawl,
     heading,
     ours,
     rate,
     row,
-    steady_rate,
 )
+from benchmarks.race import crawls
 from benchmarks.server import serving
 
-PAGES = 4000
+PAGES, BROAD_PAGES = 3000, 1000
+
+
+def late_rate(run):
+    """Return pages a second, once the page with the 20,000 links is long past."""
+    times = [each for each in run["times"] if 200 <= each[1] <= BROAD_PAGES]
+    return (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
 
 
 def main():
     heading("Pages/s over stock's")
     with serving() as address:
-        proxy = {"BENCH_PROXY": address}
+
+        def rates(spider, arguments, measure=rate, **settings):
+            field = [STOCK, STOCK_SIMPLE, *map(ours, ORDERS)]
+            settings["BENCH_PROXY"] = address
+            return map(measure, crawls(*((spider, settings | each, arguments) for each in field)))
+
         for label, spider, arguments in [
             ("A tree", "Follow", {"first": f"http://h.test/tree/{PAGES}/0"}),
             ("A list of start URLs", "StartList", {"pages": PAGES}),
         ]:
-            stock = max(rate(crawl(spider, proxy | s, **arguments)) for s in (STOCK, STOCK_SIMPLE))
-            rates = [rate(crawl(spider, proxy | ours(order), **arguments)) for order in ORDERS]
-            row(f"{label} (stock {stock:.0f}/s)", [each / stock for each in rates])
+            default, simple, *others = rates(spider, arguments)
+            stock = max(default, simple)
+            row(f"{label} (stock {stock:.0f}/s)", [each / stock for each in others])
 
-        def broad(settings, pages=2000):
-            settings = proxy | settings | {"CLOSESPIDER_PAGECOUNT": pages}
-            fetches = crawl("Follow", settings, first="http://h.test/fan/22000")["fetches"]
-            return steady_rate(fetches, skip=0.5)
-
-        rates = [broad(ours(order)) for order in ORDERS]
-        for label, settings in [("default queue", STOCK), ("ScrapyPriorityQueue", STOCK_SIMPLE)]:
-            stock = broad(settings, 2000 if settings else 400)
-            row(f"20,000 hosts, {label} (stock {stock:.0f}/s)", [each / stock for each in rates])
+        fan = {"first": f"http://h.test/fan/{20_000 + BROAD_PAGES}"}
+        default, simple, *others = rates(
+            "Follow", fan, late_rate, CLOSESPIDER_PAGECOUNT=BROAD_PAGES
+        )
+        for label, stock in [("default queue", default), ("ScrapyPriorityQueue", simple)]:
+            row(f"20,000 hosts, {label} (stock {stock:.0f}/s)", [each / stock for each in others])
 
 
 if __name__ == "__main__":

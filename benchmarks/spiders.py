@@ -12,6 +12,8 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.spiders import CrawlSpider, Rule
 from scrapy.utils.misc import load_object
 
+from benchmarks.race import END, STEP, reporter
+
 
 class ViaProxy:
     def __init__(self, proxy):
@@ -89,12 +91,13 @@ def main():
         settings["DOWNLOADER_MIDDLEWARES"] = {ViaProxy: 10}
     process = AsyncCrawlerProcess(settings)
     crawler = process.create_crawler(globals()[job["spider"]])
-    items, fetches = [], []
+    items, fetches, report = [], [], reporter(job)
 
     def scraped(item):
         items.append(item)
 
     def received(response):
+        report(STEP)
         now = time.time()
         fetches.append((now, response.url, now - response.meta.get("download_latency", 0)))
 
@@ -102,7 +105,9 @@ def main():
     crawler.signals.connect(received, signals.response_received)
     process.crawl(crawler, **job["arguments"])
     began = time.time()
+    report(STEP)
     process.start()
+    report(END)
     stats = crawler.stats.get_stats()
     print(
         json.dumps(

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from benchmarks.harness import crawl, heading, ours, result, row, start_crawl, steady_rate
+from benchmarks.race import crawls
 from benchmarks.server import serving
 from benchmarks.sites import SITES, spider_arguments
 from scrapy_strategies.tables.graph_file import read_graph
@@ -40,13 +41,13 @@ def against_scrapy_redis(redis, address):
     for site in SITES:
         arguments = spider_arguments(site, address)
         redis.client.flushall()
-        other = crawl("Rules", SCRAPY_REDIS | {"REDIS_URL": redis.url}, **arguments)
-        ratios = []
-        for order in ORDERS:
-            settings = ours(order) | {"STRATEGY_REDIS_URL": redis.url, "STRATEGY_JOB": next(JOBS)}
-            run = crawl("Rules", settings, **arguments)
-            assert run["items"] == other["items"]
-            ratios.append(other["seconds"] / run["seconds"])
+        field = [SCRAPY_REDIS | {"REDIS_URL": redis.url}]
+        field += [
+            ours(o) | {"STRATEGY_REDIS_URL": redis.url, "STRATEGY_JOB": next(JOBS)} for o in ORDERS
+        ]
+        other, *runs = crawls(*(("Rules", settings, arguments) for settings in field))
+        assert all(run["items"] == other["items"] for run in runs)
+        ratios = [other["seconds"] / run["seconds"] for run in runs]
         row(f"One worker over one of scrapy-redis: {site}, CrawlSpider unchanged", ratios)
 
 

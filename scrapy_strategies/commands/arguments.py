@@ -31,7 +31,9 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
     def action(
         name: str, summary: str, source: str | None, source_help: str = ""
     ) -> argparse.ArgumentParser:
-        each = actions.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        each = actions.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
         if source:
             each.add_argument("source", metavar=source, nargs="?", help=source_help)
         each.add_argument(
