@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 from pydispatch import dispatcher
-from scrapy import Request, signals
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter, _read_fingerprints
 from scrapy.exceptions import CloseSpider
@@ -17,7 +18,13 @@ from scrapy.extensions.feedexport import FeedExporter, apply_uri_params
 from scrapy.extensions.spiderstate import SpiderState
 from scrapy.http import Headers
 from scrapy.link import Link
-from scrapy.linkextractors.lxmlhtml import LxmlLinkExtractor
+from scrapy.linkextractors.lxmlhtml import (
+    LxmlLinkExtractor,
+    LxmlParserLinkExtractor,
+    _identity,
+    _name_matches,
+)
+from scrapy.spiders import CrawlSpider, Rule
 from scrapy.utils import httpobj, trackref
 from scrapy.utils import request as request_utils
 
@@ -199,10 +206,33 @@ def own_weakref_callbacks(cls: type[Request]) -> set[object]:
 
 
 def extractor_is_customised(extractor: LxmlLinkExtractor) -> bool:
-    """Whether a subclass has overridden a step of Scrapy's link extraction."""
+    """Whether the user has replaced a step of Scrapy's link extraction."""
     steps = ("_link_allowed", "_process_links", "_extract_links")
-    cls = type(extractor)
-    return any(getattr(cls, step) is not getattr(LxmlLinkExtractor, step) for step in steps)
+    cls, own = type(extractor), vars(extractor)
+    return type(extractor.link_extractor) is not LxmlParserLinkExtractor or any(
+        step in own or getattr(cls, step) is not getattr(LxmlLinkExtractor, step) for step in steps
+    )
+
+
+def crawl_rules(spider: Spider) -> list[Rule]:
+    """Return a CrawlSpider's own copies of its rules."""
+    return getattr(spider, "_rules", []) if isinstance(spider, CrawlSpider) else []
+
+
+def scanned_names(extractor: LxmlLinkExtractor) -> list[tuple[set[str], set[str]]]:
+    """Return the allowed and the denied names, of tags and then of attributes."""
+    scans = extractor.link_extractor.scan_tag, extractor.link_extractor.scan_attr
+    return [
+        (scan.args[0], scan.args[1])
+        if isinstance(scan, partial) and scan.func is _name_matches
+        else ({"*"}, set())
+        for scan in scans
+    ]
+
+
+def value_processor(extractor: LxmlLinkExtractor) -> Callable[[str], Any] | None:
+    process = extractor.link_extractor.process_attr
+    return None if process is _identity else process
 
 
 def scan_hrefs(extractor: LxmlLinkExtractor, root: Any) -> list[tuple[Any, str]]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from inspect import signature
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urljoin, urlsplit
 
 from lxml import etree
+from scrapy import Spider
 from scrapy.http import TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors.lxmlhtml import XHTML_NAMESPACE, LxmlLinkExtractor
-from scrapy.utils.misc import arg_to_iter, rel_has_nofollow
+from scrapy.utils.misc import rel_has_nofollow
 from scrapy.utils.python import unique
 from w3lib.url import canonicalize_url, safe_url_string
 
@@ -65,16 +65,20 @@ class LinkExtractor(LxmlLinkExtractor):
     """Takes the same arguments as Scrapy's, and gives the same links in the same order."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        bound = signature(LxmlLinkExtractor.__init__).bind(self, *args, **kwargs)
-        bound.apply_defaults()
-        given = bound.arguments
-        for name in ("tags", "attrs", "deny_tags", "deny_attrs"):
-            given[name] = set(arg_to_iter(given[name]))  # each may be an iterator
-        LxmlLinkExtractor.__init__(*bound.args, **bound.kwargs)
-        self._tags = _only(given["tags"], given["deny_tags"])
-        attributes = _only(given["attrs"], given["deny_attrs"])
+        super().__init__(*args, **kwargs)
+        self._prepare()
+
+    @classmethod
+    def standing_in_for(cls, stock: LxmlLinkExtractor) -> Self:
+        """The two share their attributes, so that a later change to one is a change to both."""
+        extractor = cls.__new__(cls)
+        extractor.__dict__ = stock.__dict__
+        extractor._prepare()
+        return extractor
+
+    def _prepare(self) -> None:
+        self._tags, attributes = (_only(*names) for names in _engine.scanned_names(self))
         self._attribute = attributes[0] if attributes and len(attributes) == 1 else None
-        self._process_value = given["process_value"] if callable(given["process_value"]) else None
         self._joined: dict[tuple[str, str], str | None] = {}
         self._checked: dict[tuple[str, str], dict[str, tuple[str, bool] | None]] = {}
         self._filters: list[object] = []
@@ -97,7 +101,7 @@ class LinkExtractor(LxmlLinkExtractor):
         checked = self._cache(scheme, response.encoding)
         join = _Joiner(response.base_url, self._joined).join
         strip, once = self.link_extractor.strip, self.link_extractor.unique
-        process, allow, deny = self._process_value, self.allow_res, self.deny_res
+        process, allow, deny = _engine.value_processor(self), self.allow_res, self.deny_res
         seen_hrefs: set[str] = set()
         seen_urls: set[str] = set()
         targets: dict[str, tuple[str, bool] | None] = {}
@@ -195,6 +199,14 @@ class NewLinkExtractor(LinkExtractor):
         links = super().extract_links(response)
         early = EARLY_DROPS.get(response)
         return early[1].new_links(early[0], links) if early else links
+
+
+def speed_up_rules(spider: Spider) -> bool:
+    """Put our extractor behind each CrawlSpider rule that has Scrapy's. Return whether any has."""
+    rules = [r for r in _engine.crawl_rules(spider) if type(r.link_extractor) is LxmlLinkExtractor]
+    for rule in rules:
+        rule.link_extractor = LinkExtractor.standing_in_for(rule.link_extractor)
+    return bool(rules)
 
 
 def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:

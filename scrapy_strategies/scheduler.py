@@ -25,6 +25,7 @@ from scrapy_strategies.crawl.progress import Progress
 from scrapy_strategies.crawl.repeats import STOCK_DUPEFILTERS, Repeats
 from scrapy_strategies.crawl.shard import Shard
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.extractor import speed_up_rules
 from scrapy_strategies.settings import read_options, warn_of_leftovers
 from scrapy_strategies.storage.job import SavedJob
 from scrapy_strategies.strategies.base import Strategy
@@ -117,7 +118,7 @@ class StrategyScheduler(BaseScheduler):
         _engine.wrap_start(self.crawler, self._dispatcher.starts.read)
         self._job.open(self._dispatcher.starts)
         self._progress.open()
-        self._log_fast_paths()
+        self._log_fast_paths(speed_up_rules(spider))
         return self._repeats.dupefilter.open()
 
     def close(self, reason: str) -> Deferred[None] | None:
@@ -148,7 +149,7 @@ class StrategyScheduler(BaseScheduler):
         await self._exports.write(self._job)
         await ensure_awaitable(self._repeats.dupefilter.close(reason))
 
-    def _log_fast_paths(self) -> None:
+    def _log_fast_paths(self, has_fast_rules: bool) -> None:
         repeats = self._repeats
         if obstacle := repeats.obstacle():
             dropping = f"off, because {obstacle}"
@@ -158,10 +159,11 @@ class StrategyScheduler(BaseScheduler):
         else:
             dropping = "on"
         logger.info(
-            "Order: %s. Early dropping of repeats: %s. Waiting requests: %s.",
+            "Order: %s. Early dropping of repeats: %s. Waiting requests: %s.%s",
             self.strategy.__name__,
             dropping,
             self._job.keeping,
+            " Rules use the faster link extractor." if has_fast_rules else "",
         )
 
 

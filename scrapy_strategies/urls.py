@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from urllib.parse import urlsplit
 
-import tldextract
+from tldextract import TLDExtract
 from w3lib.url import canonicalize_url
 
 # An origin, then a path that canonicalize_url leaves as it is, then any fragment.
@@ -16,7 +16,6 @@ _PLAIN_URL = re.compile(
 )
 _AUTHORITY = re.compile(r"[^/]*//(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)")
 _CREDENTIALS = re.compile(r"^([A-Za-z][\w+.\-]*://)[^/?#]*@")
-_registrable = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
 
 
 @lru_cache(maxsize=32768)
@@ -41,9 +40,14 @@ def canonical_and_host(url: str) -> tuple[str, str]:
     return canonicalize_url(url), host_of(url)
 
 
+@cache
+def _suffix_list() -> TLDExtract:
+    return TLDExtract(suffix_list_urls=(), cache_dir=None)
+
+
 @lru_cache(maxsize=32768)
 def domain_of(host: str) -> str:
-    return _registrable(host).top_domain_under_public_suffix or host
+    return _suffix_list()(host).top_domain_under_public_suffix or host
 
 
 def site_of(host: str, kind: str) -> str:

@@ -12,7 +12,7 @@ from scrapy.spiders import Rule
 
 from scrapy_strategies import LinkExtractor, NewLinkExtractor, extractor
 from tests.spiders import Follow, Rules
-from tests.support import ONE_AT_A_TIME, STOCK, crawl, every_order, random_site
+from tests.support import ONE_AT_A_TIME, STOCK, crawl, every_order, random_site, same_as_stock
 from tests.web import url
 
 STARTS = ["", "", "", "/", "//", "../", "../../../", "./", "?", "#", " ", "\n", "///", "\\", "."]
@@ -176,3 +176,20 @@ async def test_a_crawl_spider_builds_no_request_for_a_known_link(web):
     stock = await crawl(web, STOCK, Counting, start_urls=[url(start)])
     assert ours.pages == stock.pages
     assert ours.crawler.spider.built == 80 < stock.crawler.spider.built
+
+
+@ensureDeferred
+async def test_a_crawl_spider_gets_the_faster_extractor_and_can_still_change_its_own(web):
+    class Changing(Rules):
+        def __init__(self):
+            self.rules = [Rule(StockExtractor(deny="D"), "parse_page", follow=True)]
+            super().__init__()
+
+        def parse_page(self, response):
+            self.rules[0].link_extractor.deny_domains = {"b.test"}
+            yield {"page": response.url, "text": response.meta["link_text"]}
+
+    web.pages = {"A": ["B", "D"], "B": ["C", "b/X"]}
+    ours, _ = await same_as_stock(web, "Opic", Changing)
+    assert len(ours.items) == 2
+    assert type(ours.crawler.spider._rules[0].link_extractor) is LinkExtractor

@@ -59,7 +59,7 @@ def test_numbers_for_pages(tmp_path, text):
         (b"a,b\nb,c\nc\n", "line 3: a link needs a source and a target"),
         (b'a,b\nb,c\nc,"d\n', "line 3: bad quoting"),
         ("a\tb\n".encode("utf-16"), "not UTF-8"),
-        (gzip.compress(b"a\tb\n"), "end its name in .gz"),
+        (gzip.compress(b"a\tb\n", mtime=0), "end its name in .gz"),
         (f"{A}\t{B}\t{C}\n".encode(), "more than two columns hold URLs"),
     ],
 )

@@ -93,6 +93,8 @@ class Scoring:
             self._all_changed()
 
     def _all_changed(self) -> None:
+        if not self._graph.state.saved:
+            return
         for name, table in self._graph.state.tables.items():
             table.changed_columns.update(
                 column for column in table.columns if PREFIX in name or PREFIX in column
