@@ -1,4 +1,6 @@
-"""Crawls in which dropping repeats cannot help: trees, lists and broad crawls."""
+"""Crawls without repeats to drop: trees, lists and broad crawls (``broad``: only those)."""
+
+import sys
 
 from benchmarks.harness import (
     ORDERS,
@@ -12,12 +14,12 @@ from benchmarks.harness import (
 from benchmarks.race import crawls
 from benchmarks.server import serving
 
-PAGES, BROAD_PAGES = 3000, 1000
+PAGES, BROAD_PAGES = 3000, 1200
 
 
 def late_rate(run):
     """Return pages a second, once the page with the 20,000 links is long past."""
-    times = [each for each in run["times"] if 200 <= each[1] <= BROAD_PAGES]
+    times = [each for each in run["times"] if BROAD_PAGES * 2 // 3 <= each[1] <= BROAD_PAGES]
     return (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
 
 
@@ -34,6 +36,8 @@ def main():
             ("A tree", "Follow", {"first": f"http://h.test/tree/{PAGES}/0"}),
             ("A list of start URLs", "StartList", {"pages": PAGES}),
         ]:
+            if "broad" in sys.argv:
+                break
             default, simple, *others = rates(spider, arguments)
             stock = max(default, simple)
             row(f"{label} (stock {stock:.0f}/s)", [each / stock for each in others])

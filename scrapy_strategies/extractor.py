@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import urljoin, urlsplit
 
@@ -22,13 +23,17 @@ from scrapy_strategies.crawl.lease import EARLY_DROPS
 CACHE_SIZE = 50_000
 _HTML_SPACE = " \t\n\r\x0c"
 _SEGMENT = r"(?!\.)[\w.~!$&()*+,=@\-]+"
-# Joining and escaping leave these as they are, except for the leading "../".
+# Joining and escaping leave these as they are, except for the leading "../". "#x" is the
+# stand-in for a fragment.
 _PLAIN_FRAGMENT = re.compile(r"[\w.~!$&'()*+,;=:@/?%\-]+", re.ASCII).fullmatch
 _PLAIN_RELATIVE = re.compile(
-    rf"((?:\.\./)*)((?:{_SEGMENT}/)*(?:{_SEGMENT})?)(?<!^)", re.ASCII
+    rf"((?:\.\./)*)((?:{_SEGMENT}/)*(?:{_SEGMENT})?)(?<!^)(#x)?", re.ASCII
 ).fullmatch
 _PLAIN_FOLDER = re.compile(
     rf"(https?://[a-z0-9.\-]+(?::[0-9]+)?/)((?:{_SEGMENT}/)*)(?:{_SEGMENT})?(?:[?#].*)?", re.ASCII
+).fullmatch
+_PLAIN_URL = re.compile(
+    rf"(https?://[a-z0-9.\-]+(?::[0-9]+)?/)(?:{_SEGMENT}/)*(?:{_SEGMENT})?(?:#x)?", re.ASCII
 ).fullmatch
 _ABSOLUTE = re.compile(r"https?://[A-Za-z0-9]").match
 # These resolve alike on every page of an origin.
@@ -49,7 +54,8 @@ class _Joiner:
 
     def join(self, href: str) -> str | None:
         if self._folders and (plain := _PLAIN_RELATIVE(href)):
-            return self._folders[min(len(plain[1]) // 3, len(self._folders) - 1)] + plain[2]
+            folder = self._folders[min(len(plain[1]) // 3, len(self._folders) - 1)]
+            return folder + href[len(plain[1]) :]
         key = self._origin if _ROOTED(href) else self._base, href
         if key not in self._shared:
             if len(self._shared) >= CACHE_SIZE:
@@ -181,11 +187,13 @@ class LinkExtractor(LxmlLinkExtractor):
         self, url: str, response: TextResponse, schemes: set[str]
     ) -> tuple[str, bool] | None:
         """Return a link's final URL, and whether the filters that ignore fragments pass it."""
-        try:
-            url = safe_url_string(url, encoding=response.encoding)
-        except ValueError:
-            return None
-        url = urljoin(response.url, url)
+        # Fragments are escaped in the page's encoding, and UTF-16 changes even an x.
+        if not (_is_final(url) and "x".encode(response.encoding) == b"x"):
+            try:
+                url = safe_url_string(url, encoding=response.encoding)
+            except ValueError:
+                return None
+            url = urljoin(response.url, url)
         return url, _engine.passes_address_filters(self, url, schemes)
 
 
@@ -207,6 +215,20 @@ def speed_up_rules(spider: Spider) -> bool:
     for rule in rules:
         rule.link_extractor = LinkExtractor.standing_in_for(rule.link_extractor)
     return bool(rules)
+
+
+@lru_cache(maxsize=1024)
+def _is_safe_origin(origin: str) -> bool:
+    try:
+        return safe_url_string(origin) == origin
+    except ValueError:
+        return False
+
+
+def _is_final(url: object) -> bool:
+    """Whether escaping and joining would leave *url* as it is."""
+    plain = _PLAIN_URL(url) if type(url) is str else None
+    return plain is not None and _is_safe_origin(plain[1])
 
 
 def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:
