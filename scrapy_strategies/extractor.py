@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, Self
 from urllib.parse import urljoin, urlsplit
 
@@ -19,6 +20,7 @@ from w3lib.url import canonicalize_url, safe_url_string
 
 from scrapy_strategies import _engine
 from scrapy_strategies.crawl.lease import EARLY_DROPS
+from scrapy_strategies.crawl.repeats import Sieve
 
 CACHE_SIZE = 50_000
 _HTML_SPACE = " \t\n\r\x0c"
@@ -40,6 +42,13 @@ _ABSOLUTE = re.compile(r"https?://[A-Za-z0-9]").match
 _ROOTED = re.compile(r"(?:https?://|//?)[A-Za-z0-9]").match
 
 
+@lru_cache(maxsize=CACHE_SIZE // 4)
+def _climb_and_rest(href: str) -> tuple[int, str] | None:
+    """Return how many folders a plain relative href goes up, and where it goes from there."""
+    plain = _PLAIN_RELATIVE(href)
+    return (len(plain[1]) // 3, href[len(plain[1]) :]) if plain else None
+
+
 class _Joiner:
     """Resolves the hrefs of one page as ``urljoin`` does."""
 
@@ -53,9 +62,9 @@ class _Joiner:
             self._folders = [*self._folders[::-1], self._origin]
 
     def join(self, href: str) -> str | None:
-        if self._folders and (plain := _PLAIN_RELATIVE(href)):
-            folder = self._folders[min(len(plain[1]) // 3, len(self._folders) - 1)]
-            return folder + href[len(plain[1]) :]
+        folders = self._folders
+        if folders and (plain := _climb_and_rest(href)):
+            return (folders[plain[0]] if plain[0] < len(folders) else self._origin) + plain[1]
         key = self._origin if _ROOTED(href) else self._base, href
         if key not in self._shared:
             if len(self._shared) >= CACHE_SIZE:
@@ -86,22 +95,26 @@ class LinkExtractor(LxmlLinkExtractor):
         self._tags, attributes = (_only(*names) for names in _engine.scanned_names(self))
         self._attribute = attributes[0] if attributes and len(attributes) == 1 else None
         self._joined: dict[tuple[str, str], str | None] = {}
-        self._checked: dict[tuple[str, str], dict[str, tuple[str, bool] | None]] = {}
+        self._checked: dict[tuple[str, str], dict[str, str | None]] = {}
         self._filters: list[object] = []
 
     def extract_links(self, response: TextResponse) -> list[Link]:
+        return self._sifted_links(response, None)
+
+    def _sifted_links(self, response: TextResponse, sieve: Sieve | None) -> list[Link]:
         if _engine.extractor_is_customised(self):
-            return super().extract_links(response)
+            links = super().extract_links(response)
+            return [link for link in links if not (sieve and sieve.catches(link.url))]
         if self.restrict_xpaths:
             parts = [part for xpath in self.restrict_xpaths for part in response.xpath(xpath)]
         else:
             parts = [response.selector]
-        links = [link for part in parts for link in self._links_in(part.root, response)]
+        links = [link for part in parts for link in self._links_in(part.root, response, sieve)]
         if self.link_extractor.unique and (len(parts) > 1 or self.canonicalize):
             return unique(links, key=lambda link: link.url)
         return links
 
-    def _links_in(self, root: Any, response: TextResponse) -> Iterator[Link]:
+    def _links_in(self, root: Any, response: TextResponse, sieve: Sieve | None) -> Iterator[Link]:
         scheme = urlsplit(response.url).scheme
         schemes = {"http", "https", scheme} if self.schemes is None else self.schemes
         checked = self._cache(scheme, response.encoding)
@@ -110,9 +123,10 @@ class LinkExtractor(LxmlLinkExtractor):
         process, allow, deny = _engine.value_processor(self), self.allow_res, self.deny_res
         seen_hrefs: set[str] = set()
         seen_urls: set[str] = set()
-        targets: dict[str, tuple[str, bool] | None] = {}
+        stems: dict[str, str | None] = {}
+        caught_heads: set[str] = set()
 
-        def resolve(href: str) -> tuple[str, bool] | None:
+        def resolve(href: str) -> str | None:
             absolute = join(href)
             if absolute is not None and process:
                 absolute = process(absolute)
@@ -128,54 +142,49 @@ class LinkExtractor(LxmlLinkExtractor):
             return result
 
         for element, href in self._hrefs(root):
+            if href is None or href in seen_hrefs:
+                continue
             if once and not process:
-                if href in seen_hrefs:
-                    continue
                 seen_hrefs.add(href)
             if strip:
                 href = href.strip(_HTML_SPACE)
             head, _, fragment = href.partition("#")
-            if not process and fragment and _PLAIN_FRAGMENT(fragment):
-                # Links that differ only in a plain fragment share the work, through a stand-in.
-                if head not in targets:
-                    targets[head] = resolve(head + "#x")
-                target = targets[head]
-                if target and target[0].endswith("#x"):
-                    target = target[0][:-1] + fragment, target[1]
-                else:
-                    target = resolve(href)
-            else:
-                target = resolve(href)
-            if target is None or not target[1]:
+            if sieve and fragment and head in caught_heads:
+                sieve.caught += 1
                 continue
-            url = target[0]
+            # Links that differ only in a plain fragment share the work, through a stand-in.
+            stem = None
+            if fragment and not process and _PLAIN_FRAGMENT(fragment):
+                if head not in stems:
+                    url = resolve(head + "#x")
+                    stems[head] = url[:-1] if url and url.endswith("#x") else None
+                stem = stems[head]
+            url = stem + fragment if stem else resolve(href)
+            if url is None or url in seen_urls:
+                continue
             if once:
-                if url in seen_urls:
-                    continue
                 seen_urls.add(url)
             if (allow and not _matches(allow, url)) or (deny and _matches(deny, url)):
                 continue
-            if len(element):
-                text = etree.tostring(element, method="text", encoding=str, with_tail=False)
-            else:
-                text = element.text or ""
-            if self.restrict_text and not _matches(self.restrict_text, text):
+            if self.restrict_text and not _matches(self.restrict_text, _text(element)):
                 continue
-            rel = element.get("rel")
-            yield Link(
-                canonicalize_url(url) if self.canonicalize else url,
-                text,
-                nofollow=rel is not None and rel_has_nofollow(rel),
-            )
+            if self.canonicalize:
+                url = canonicalize_url(url)
+            if not (sieve and sieve.catches(url)):
+                rel = element.get("rel")
+                yield Link(url, _text(element), "", rel is not None and rel_has_nofollow(rel))
+            elif stem:
+                caught_heads.add(head)
 
-    def _hrefs(self, root: Any) -> Iterable[tuple[Any, str]]:
+    def _hrefs(self, root: Any) -> Iterable[tuple[Any, str | None]]:
         if not self._tags or not self._attribute:
             return _engine.scan_hrefs(self, root)
-        elements = root.iter(*self._tags, *[f"{{{XHTML_NAMESPACE}}}{tag}" for tag in self._tags])
-        name = self._attribute
-        return ((each, href) for each in elements if (href := each.get(name)) is not None)
+        tags = [*self._tags, *[f"{{{XHTML_NAMESPACE}}}{tag}" for tag in self._tags]]
+        elements = list(root.iter(*tags))
+        hrefs = map(etree._Element.get, elements, repeat(self._attribute.encode()))
+        return zip(elements, hrefs, strict=False)
 
-    def _cache(self, scheme: str, encoding: str) -> dict[str, tuple[str, bool] | None]:
+    def _cache(self, scheme: str, encoding: str) -> dict[str, str | None]:
         # Spiders do add to these sets while they crawl.
         filters = [self.allow_domains, self.deny_domains, self.deny_extensions, self.schemes]
         if filters != self._filters or len(self._checked) > 8:
@@ -183,10 +192,8 @@ class LinkExtractor(LxmlLinkExtractor):
             self._checked.clear()
         return self._checked.setdefault((scheme, encoding), {})
 
-    def _check(
-        self, url: str, response: TextResponse, schemes: set[str]
-    ) -> tuple[str, bool] | None:
-        """Return a link's final URL, and whether the filters that ignore fragments pass it."""
+    def _check(self, url: str, response: TextResponse, schemes: set[str]) -> str | None:
+        """Return a link's final URL, if the filters that ignore fragments pass it."""
         # Fragments are escaped in the page's encoding, and UTF-16 changes even an x.
         if not (_is_final(url) and "x".encode(response.encoding) == b"x"):
             try:
@@ -194,7 +201,7 @@ class LinkExtractor(LxmlLinkExtractor):
             except ValueError:
                 return None
             url = urljoin(response.url, url)
-        return url, _engine.passes_address_filters(self, url, schemes)
+        return url if _engine.passes_address_filters(self, url, schemes) else None
 
 
 class NewLinkExtractor(LinkExtractor):
@@ -204,9 +211,12 @@ class NewLinkExtractor(LinkExtractor):
     """
 
     def extract_links(self, response: TextResponse) -> list[Link]:
-        links = super().extract_links(response)
         early = EARLY_DROPS.get(response)
-        return early[1].new_links(early[0], links) if early else links
+        sieve = early[1].sieve(early[0]) if early else None
+        links = self._sifted_links(response, sieve)
+        if early and sieve:
+            early[1].count(sieve.caught)
+        return links
 
 
 def speed_up_rules(spider: Spider) -> bool:
@@ -229,6 +239,12 @@ def _is_final(url: object) -> bool:
     """Whether escaping and joining would leave *url* as it is."""
     plain = _PLAIN_URL(url) if type(url) is str else None
     return plain is not None and _is_safe_origin(plain[1])
+
+
+def _text(element: Any) -> str:
+    if len(element):
+        return etree.tostring(element, method="text", encoding=str, with_tail=False)
+    return element.text or ""
 
 
 def _matches(patterns: list[re.Pattern[str]], text: str) -> bool:

@@ -9,7 +9,6 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.dupefilters import BaseDupeFilter, DiskDupeFilter, RFPDupeFilter
-from scrapy.link import Link
 from scrapy.utils.misc import build_from_crawler
 
 from scrapy_strategies import _engine
@@ -20,6 +19,24 @@ from scrapy_strategies.frontier.graph import LOST, OFFSITE, SEEN
 
 STOCK_DUPEFILTERS = (RFPDupeFilter, DiskDupeFilter)
 _CERTAINTY = SEEN | OFFSITE | LOST
+
+
+class Sieve:
+    """Records a page's links to pages that are seen, so that they need no requests."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._find, self._flags = lease.shard.index.find, lease.shard.flags
+        self.caught = 0
+
+    def catches(self, url: str) -> bool:
+        page = self._find(url_key(url.partition("#")[0])[0])
+        if page < 0 or self._flags[page] & _CERTAINTY != SEEN:
+            self._lease.expect(url)
+            return False
+        self._lease.skip(page)
+        self.caught += 1
+        return True
 
 
 class Repeats:
@@ -94,21 +111,11 @@ class Repeats:
         lease.link(page, request)
         return True
 
-    def new_links(self, lease: Lease, links: list[Link]) -> list[Link]:
-        """Record the links to pages that are seen, and return the others."""
+    def sieve(self, lease: Lease) -> Sieve | None:
+        """Return None if a page's known links have to become requests all the same."""
         if self.foreign_middleware is not None or 0 < self._depth_limit <= lease.visit.depth:
-            return links
-        find, flags = lease.shard.index.find, lease.shard.flags
-        new = []
-        for link in links:
-            page = find(url_key(link.url.partition("#")[0])[0])
-            if page >= 0 and flags[page] & _CERTAINTY == SEEN:
-                lease.skip(page)
-            else:
-                lease.expect(link.url)
-                new.append(link)
-        self.count(len(links) - len(new))
-        return new
+            return None
+        return Sieve(lease)
 
     def _listeners(self, signal: object) -> list[Any]:
         return list(liveReceivers(getAllReceivers(self._crawler, signal)))
