@@ -36,6 +36,7 @@ def limits(request, monkeypatch):
         monkeypatch.setattr(queue, "THAW", 2)
         monkeypatch.setattr(lanes, "SLICE_TICKETS", 37)
         monkeypatch.setattr(flow, "SLICE_LINKS", 50)
+        monkeypatch.setattr(flow, "SLICE_PAGES", 23)
 
 
 class Settable(Strategy):

@@ -8,9 +8,9 @@ recomputation start warm, and lets it pause at any point while the crawl goes on
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from scrapy_strategies.strategies.base import PREFIX
 DAMPING = 0.85
 # An earlier crawl's ranks enter this many times over, to outweigh what a partial graph says.
 PRIOR_WEIGHT = 10
-SLICE_LINKS = 100_000
-# Settling stops when a sweep moves less than this share of the rank. It is EXACT unless that
+SLICE_LINKS, SLICE_PAGES = 100_000, 20_000
+# Settling stops when a sweep moves less than this share of the rank. It can be EXACT unless that
 # takes more than EXACT_WORK link updates.
 EXACT, ROUGH = 1e-11, 1e-3
 EXACT_WORK = 500_000
@@ -75,37 +75,54 @@ class Flow:
             for page, weight in visit.links.items():
                 rank[page] += share * weight
 
-    def settle(self, rough: float = ROUGH) -> Iterator[None]:
+    def settle(self, tolerance: float = ROUGH, *, exact: bool = False) -> Iterator[None]:
         """Pass on what fetched pages have received since, until little is left."""
-        graph = self._graph
-        offsets = np.zeros(self._rows.size + 1, dtype=np.int64)
-        np.cumsum(view(graph.degrees)[: self._rows.size], out=offsets[1:])
-        # Rows count as links, so that a slice of pages without links is bounded too.
-        effort = offsets + np.arange(len(offsets))
-        cuts = np.searchsorted(effort, np.arange(0, effort[-1], SLICE_LINKS)).tolist()
-        slices = list(pairwise(sorted({*cuts, self._rows.size})))
-        old = np.fromiter(graph.redirects, dtype=np.intp)
-        new = np.fromiter(map(graph.resolve, graph.redirects), dtype=np.intp)
-        work = 0
+        slices, redirects = [], []
+        for each in self._slices():
+            slices.append(each)
+            yield
+        for moves in self._redirects():
+            redirects.append(moves)
+            yield
+        sweeps_left = EXACT_WORK // (self._graph.counts["links"] + self._rows.size + 2000)
+        moved = math.inf
         while True:
-            self._follow_redirects(old, new)
-            moved = 0.0
-            for start, end in slices:
-                moved += self._sweep(start, end, int(offsets[start]), int(offsets[end]))
-                yield
-            work += int(effort[-1]) + 2000
-            if moved <= self.sums["passed_on"] * (EXACT if work < EXACT_WORK else rough):
+            for old, new in redirects:
                 self._follow_redirects(old, new)
+                yield
+            share = EXACT if exact and sweeps_left > 0 else tolerance
+            if moved <= self.sums["passed_on"] * share:
                 return
+            moved, sweeps_left = 0.0, sweeps_left - 1
+            for each in slices:
+                moved += self._sweep(*each)
+                yield
+
+    def _slices(self) -> Iterator[tuple[int, int, int, int]]:
+        """Cut the fetched pages into slices, each with its first and last row and link."""
+        row, link, size = 0, 0, self._rows.size
+        while row < size:
+            ends = view(self._graph.degrees)[row : min(row + SLICE_PAGES, size)].cumsum()
+            rows = max(1, int(ends.searchsorted(SLICE_LINKS)))
+            links = int(ends[rows - 1])
+            yield row, row + rows, link, link + links
+            row, link = row + rows, link + links
+
+    def _redirects(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the pages that redirect and where they end up, a slice at a time."""
+        graph = self._graph
+        pages = list(graph.redirects)
+        for start in range(0, len(pages), SLICE_PAGES):
+            old = pages[start : start + SLICE_PAGES]
+            yield np.array(old), np.array([*map(graph.resolve, old)])
 
     def _follow_redirects(self, old: np.ndarray, new: np.ndarray) -> None:
-        if len(old):
-            graph, rank = self._graph, view(self.rank)
-            unfetched = view(graph.flags)[old] & FETCHED == 0
-            old, new = old[unfetched], new[unfetched]
-            earned = rank[old] - self._floor
-            rank[old] = self._floor
-            np.add.at(rank, new, earned)
+        graph, rank = self._graph, view(self.rank)
+        unfetched = view(graph.flags)[old] & FETCHED == 0
+        old, new = old[unfetched], new[unfetched]
+        earned = rank[old] - self._floor
+        rank[old] = self._floor
+        np.add.at(rank, new, earned)
 
     def _sweep(self, start: int, end: int, first_link: int, end_link: int) -> float:
         graph, rank = self._graph, view(self.rank)

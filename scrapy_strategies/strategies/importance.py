@@ -21,11 +21,10 @@ from scrapy_strategies.frontier.graph import FETCHED, Graph, Visit
 from scrapy_strategies.frontier.state import view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX
-from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, Flow
+from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, SLICE_PAGES, Flow
 from scrapy_strategies.strategies.seeded import SeededRank
 
 _FOLDERS = 1 << 16  # folders are counted by hash
-_SLICE_PAGES = 100_000
 
 
 def blend(partial: Any, seeded: Any, novelty: Any, links: Any, folder: Any, site: Any) -> Any:
@@ -92,9 +91,9 @@ class Importance(SeededRank):
 
     def refresh(self) -> Iterator[None]:
         yield from super().refresh()
-        yield from self.partial.settle(rough=0.01)
-        for start in range(0, len(self.graph), _SLICE_PAGES):
-            self._score_slice(slice(start, min(start + _SLICE_PAGES, len(self.graph))))
+        yield from self.partial.settle(tolerance=0.01)
+        for start in range(0, len(self.graph), SLICE_PAGES):
+            self._score_slice(slice(start, min(start + SLICE_PAGES, len(self.graph))))
             yield
 
     def _score(self, pages: list[int]) -> None:

@@ -7,6 +7,8 @@ from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, Flow, refresh_interval
 
+SMALL_GRAPH_LINKS = 500
+
 
 class PartialPageRank(Strategy):
     """A score is rank, on a scale where a page without in-links has 1."""
@@ -39,4 +41,6 @@ class PartialPageRank(Strategy):
 
     def refresh(self) -> Iterator[None]:
         self.memory["refreshed_at"] = self.graph.counts["fetched"]
-        return self.flow.settle()
+        # A fixed K asks for the textbook's order, down to its ties.
+        exact = bool(self.options.pagerank_every) or self.graph.counts["links"] < SMALL_GRAPH_LINKS
+        return self.flow.settle(exact=exact)
