@@ -6,6 +6,7 @@ import inspect
 import weakref
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -25,7 +26,7 @@ from scrapy.linkextractors.lxmlhtml import (
     _name_matches,
 )
 from scrapy.spiders import CrawlSpider, Rule
-from scrapy.utils import httpobj, trackref
+from scrapy.utils import decorators, httpobj, trackref
 from scrapy.utils import request as request_utils
 
 
@@ -75,6 +76,13 @@ def wrap_start(crawler: Crawler, wrap: Callable[[AsyncIterator[Any]], AsyncItera
     engine = crawler.engine
     assert engine._start is not None
     engine._start = wrap(engine._start)
+
+
+def counter(crawler: Crawler) -> Callable[[str], None]:
+    """Return ``stats.inc_value`` without the check of its arguments, which doubles its cost."""
+    inc_value: Any = crawler.stats.inc_value
+    is_scrapys = getattr(inc_value, "__globals__", None) is vars(decorators)
+    return inc_value.__wrapped__ if is_scrapys else inc_value  # type: ignore[no-any-return]
 
 
 def wake(crawler: Crawler) -> None:
@@ -148,9 +156,13 @@ def delay_deadline(request: Request) -> tuple[float, float] | None:
     return deadline
 
 
-def request_parts(request: Request) -> tuple[Any, Any, Any, Any, Any]:
-    """Return headers, cookies, flags, cb_kwargs and meta, without creating the empty ones."""
-    return request._headers, request._cookies, request._flags, request._cb_kwargs, request._meta
+#: These read several attributes of a request in one step, without creating the empty ones.
+request_parts = attrgetter("_headers", "_cookies", "_flags", "_cb_kwargs", "_meta")
+request_url_and_id = attrgetter("_url", "_id")
+request_shape = attrgetter(
+    *("priority", "parent_id", "_body"),
+    *("__class__", "callback", "errback", "method", "_encoding", "dont_filter"),
+)
 
 
 def build_request(

@@ -299,7 +299,7 @@ class SharedJob(Job):
         """Tell the next owner how far AutoThrottle has slowed down."""
         if self.plan.crawler.settings.getbool("AUTOTHROTTLE_ENABLED"):
             slots = self.plan.crawler.engine.downloader.slots
-            names = slots.keys() & shard.frontier.tickets.slots.numbers.keys()
+            names = slots.keys() & shard.frontier.tickets.slots.keys()
             shard.frontier.state.values["delays"] = {name: slots[name].delay for name in names}
 
     def _longest_delay(self, shard: SharedShard) -> float:
@@ -308,7 +308,7 @@ class SharedJob(Job):
         for slot, delay in shard.frontier.state.values.pop("delays", {}).items():
             settings = downloader.per_slot_settings.get(slot, {})
             downloader.per_slot_settings[slot] = settings | {"delay": float(delay)}
-        slots = shard.frontier.tickets.slots.numbers.keys() & downloader.per_slot_settings.keys()
+        slots = shard.frontier.tickets.slots.keys() & downloader.per_slot_settings.keys()
         delays = [downloader.per_slot_settings[slot].get("delay", 0) for slot in slots]
         return float(max([_engine.default_delay(downloader), *delays]))
 

@@ -32,7 +32,7 @@ class Dispatcher:
     def __init__(self, job: Job, repeats: Repeats) -> None:
         self._job = job
         self._crawler = crawler = job.plan.crawler
-        self._stats = crawler.stats
+        self._count = _engine.counter(crawler)
         self._exact = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
         self._has_barrier = job.home.frontier.strategy.barrier
         self.pauses = Pauses(self.wake)
@@ -82,8 +82,8 @@ class Dispatcher:
         visit.url = request.url
         self.tracker.begin(request, Lease(shard, visit, request))
         self.starts.resume(idle=False)
-        self._stats.inc_value(_DEQUEUED[medium])
-        self._stats.inc_value("scheduler/dequeued")
+        self._count(_DEQUEUED[medium])
+        self._count("scheduler/dequeued")
         return request
 
     def _choose(self) -> tuple[Shard, int]:

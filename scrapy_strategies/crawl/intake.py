@@ -8,6 +8,7 @@ from scrapy import Request
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 
+from scrapy_strategies import _engine
 from scrapy_strategies.crawl.job import Job
 from scrapy_strategies.crawl.keys import Keys
 from scrapy_strategies.crawl.lease import Lease
@@ -34,7 +35,7 @@ class Intake:
         self._key_and_host = keys.key_and_host
         self._repeats = repeats
         self._pauses = pauses
-        self._stats = crawler.stats
+        self._count = _engine.counter(crawler)
         self._site_kind = job.plan.options.site
         self._downloader = downloader = crawler.engine.downloader
         self._slots_are_hosts = type(downloader) is Downloader and not downloader.ip_concurrency
@@ -68,7 +69,7 @@ class Intake:
         if not known:
             page = shard.add_page(key, request.url, site_of(host, self._site_kind), visit)
         if origin == "start" and not filtered and shard.had_start(page, request):
-            self._stats.inc_value("strategy/starts_skipped")
+            self._count("strategy/starts_skipped")
             return False
 
         flags = START if origin == "start" else 0
@@ -120,8 +121,8 @@ class Intake:
             self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
         elif ticket and visit and origin == "replacement":
             frontier.lanes.pass_hold(visit.ticket, ticket)
-        self._stats.inc_value(_ENQUEUED[shard.medium(ticket)])
-        self._stats.inc_value("scheduler/enqueued")
+        self._count(_ENQUEUED[shard.medium(ticket)])
+        self._count("scheduler/enqueued")
         return True
 
     def _keep_place_of_retry(self, request: Request, lease: Lease) -> bool:

@@ -12,16 +12,19 @@ from scrapy.utils.request import RequestFingerprinter
 from scrapy_strategies.frontier.index import KEY_BYTES
 from scrapy_strategies.urls import canonical_and_host, host_of
 
+_new_hash = blake2b(digest_size=KEY_BYTES).copy
+
 
 def _digest(data: bytes) -> bytes:
-    return blake2b(data, digest_size=KEY_BYTES).digest()
+    (state := _new_hash()).update(data)
+    return state.digest()
 
 
 @lru_cache(maxsize=4096)
 def url_key(url: str) -> tuple[bytes, str]:
     """Return the key and the host of a plain GET of *url*."""
     canonical, host = canonical_and_host(url)
-    return blake2b(canonical.encode(), digest_size=KEY_BYTES).digest(), host
+    return _digest(canonical.encode()), host
 
 
 def default_key(request: Request) -> tuple[bytes, str]:

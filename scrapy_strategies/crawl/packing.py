@@ -5,8 +5,8 @@ from __future__ import annotations
 import marshal
 import weakref
 from array import array
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
-from operator import attrgetter
 from typing import Any
 
 from lxml.etree import _ElementUnicodeResult
@@ -21,7 +21,6 @@ BLOCK = 128
 _LARGEST_RECORD = 4096
 _MOST_KINDS = 10_000
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
-_callback_of = attrgetter("__callback__")
 
 
 class _Mutable(Exception):
@@ -49,6 +48,11 @@ def own_slots(cls: type[Request]) -> list[str]:
     """Return the attributes that a subclass of Request adds in ``__slots__``."""
     bases = [base for base in cls.__mro__ if base not in Request.__mro__]
     return [name for base in bases for name in arg_to_iter(vars(base).get("__slots__"))]
+
+
+class _HarmlessCallbacks(dict[type[Request], set[object]]):
+    def __missing__(self, cls: type[Request]) -> set[object]:
+        return self.setdefault(cls, {None, *_engine.own_weakref_callbacks(cls)})
 
 
 class _Block:
@@ -82,7 +86,7 @@ class PackedRequests:
         self._young: list[int] = []
         self._kinds: list[tuple[Any, ...]] = []
         self._kind_numbers: dict[tuple[Any, ...], int] = {}
-        self._own_callbacks: dict[type[Request], set[object]] = {}
+        self._harmless_callbacks = _HarmlessCallbacks()
 
     def put(self, ticket: int, request: Request) -> None:
         self._live[ticket] = request
@@ -108,21 +112,23 @@ class PackedRequests:
         return request
 
     def _pack_block(self, number: int) -> None:
-        live = self._live
-        block: _Block | None = None
+        live, first = self._live, number * BLOCK
+        tickets = [ticket for ticket in range(first, first + BLOCK) if ticket in live]
+        if not tickets:
+            return
+        block = _Block(live[tickets[0]].id)
         records = [b""] * BLOCK
         shared: dict[bytes, int] = {}
         previous, common = None, 0
-        for index, ticket in enumerate(range(number * BLOCK, (number + 1) * BLOCK)):
-            if (request := live.get(ticket)) is None:
-                continue
-            block = block or _Block(request.id)
+        for ticket in tickets:
+            request = live[ticket]
+            url, request_id = _engine.request_url_and_id(request)
             try:
                 parts, values = self._split(request)
                 if parts != previous:  # a page's links mostly have all of these in common
                     common = shared.setdefault(self._common(*parts), BLOCK + len(shared))
                     previous = parts
-                record = marshal.dumps((common, request.id - block.first_id, *values))
+                record = marshal.dumps((common, request_id - block.first_id, url, *values))
             except (_Mutable, ValueError, TypeError):
                 continue
             if len(record) <= _LARGEST_RECORD:
@@ -130,52 +136,50 @@ class PackedRequests:
                 reference = weakref.ref(request)
                 del request, live[ticket]
                 if (held := reference()) is None:
-                    records[index] = record
+                    records[ticket - first] = record
                 else:
                     live[ticket] = held
-        if block and any(records):
+        if any(records):
             block.fill([*records, *shared])
             self._blocks[number] = block
 
-    def _split(self, request: Request) -> tuple[tuple[Any, ...], list[Any]]:
+    def _split(self, request: Request) -> tuple[tuple[Any, ...], Iterable[Any]]:
         """Return the parts that other requests may have too, and the request's own values."""
         headers, cookies, flags, cb_kwargs, meta = _engine.request_parts(request)
-        if cookies or flags or getattr(request, "__dict__", None) or self._is_tracked(request):
+        if cookies or flags or getattr(request, "__dict__", None):
             raise _Mutable
-        values = [request.url, *meta.values()] if meta else [request.url]
+        # A plugin may keep something for the request in a weak dictionary.
+        harmless = self._harmless_callbacks[type(request)]
+        for reference in weakref.getweakrefs(request):
+            if reference.__callback__ not in harmless:
+                raise _Mutable
+        keys, values = ((*meta,), meta.values()) if meta else ((), ())
         if cb_kwargs:
-            values += cb_kwargs.values()
-        if not _ATOMS.issuperset(map(type, values)):
-            values = [_frozen(value) for value in values]
-        kind = (
-            type(request),
-            request.callback,
-            request.errback,
-            request.method,
-            request.encoding,
-            request.dont_filter,
-            (*meta,) if meta else (),
-            (*cb_kwargs,) if cb_kwargs else (),
-        )
-        if headers and (type(headers) is not Headers or headers.encoding != kind[4]):
-            raise _Mutable
-        pairs = [*dict.items(headers)] if headers else None
-        return (kind, request.priority, request.parent_id, request.body, pairs), values
+            values = *values, *cb_kwargs.values()
+        for value in values:
+            if type(value) not in _ATOMS:
+                values = _frozen((*values,))
+                break
+        if headers:
+            if type(headers) is not Headers:
+                raise _Mutable
+            headers = headers.encoding, *dict.items(headers)
+        names = (*cb_kwargs,) if cb_kwargs else ()
+        return (_engine.request_shape(request), keys, names, headers or ()), values
 
-    def _common(self, kind: tuple[Any, ...], *values: Any) -> bytes:
-        number = self._kind_numbers.get(kind)
+    def _common(
+        self, shape: tuple[Any, ...], keys: object, names: object, headers: tuple[Any, ...]
+    ) -> bytes:
+        kind = *shape[3:], keys, names
+        if headers and headers[0] != kind[4]:
+            raise _Mutable
+        if (number := self._kind_numbers.get(kind)) is None:
+            number = self._add_kind(kind)
         # Version 2 has no back references, so that equal values give equal bytes.
-        data = marshal.dumps((self._add_kind(kind) if number is None else number, *values), 2)
+        data = marshal.dumps((number, *shape[:3], headers[1:]), 2)
         if len(data) > _LARGEST_RECORD:
             raise _Mutable
         return data
-
-    def _is_tracked(self, request: Request) -> bool:
-        """Whether a plugin keeps something for the request in a weak dictionary."""
-        cls = type(request)
-        if (own := self._own_callbacks.get(cls)) is None:
-            own = self._own_callbacks[cls] = {None, *_engine.own_weakref_callbacks(cls)}
-        return not own.issuperset(map(_callback_of, weakref.getweakrefs(request)))
 
     def _add_kind(self, kind: tuple[Any, ...]) -> int:
         for callback in kind[1:3]:

@@ -78,7 +78,7 @@ class Graph:
 
     def add_page(self, url: str, site: str) -> int:
         page = self.pages.add_row()
-        number = self.site[page] = self.sites.number(site)
+        number = self.site[page] = self.sites[site]
         if number == self.site_table.size:
             self.site_table.add_row()
         if self._logs_pages:

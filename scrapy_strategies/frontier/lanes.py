@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -51,8 +51,7 @@ class Lanes:
         # The places on the barrier that a leased ticket holds, or a redirect for its source.
         self._holds: dict[int, list[_Place]] = {}
         # With the trap guard: how many tickets of each priority are not postponed.
-        self._ordinary: Counter[float] | None = Counter() if guarded else None
-        self._counts = strategy.barrier or guarded
+        self._ordinary: defaultdict[float, int] | None = defaultdict(int) if guarded else None
         #: Start requests may still arrive, so level 0 is not through.
         self.expects_starts = False
         #: The last peek found a ticket that the barrier holds back.
@@ -60,32 +59,32 @@ class Lanes:
 
     def add(self, ticket: int) -> None:
         self.queued[ticket] = 1
-        if self._counts:
-            self._count(ticket)
-        self._lane(ticket).push(ticket)
+        tier = self._tickets.tier[ticket]
+        if self._barrier:
+            self._enter_level(self._barrier, ticket)
+        if self._ordinary is not None and tier != POSTPONED:
+            self._ordinary[self._tickets.priority[ticket]] += 1
+        (self._turns if tier == TURN else self._scored).push(ticket)
 
     def move(self, ticket: int) -> None:
         """Put a queued ticket where its page's score now places it."""
         if self._tickets.tier[ticket] in (SCORED, POSTPONED):
             if self._barrier:
-                self._uncount(ticket)
-                self._count(ticket)
+                self._barrier.leave(*self._place(ticket))
+                self._enter_level(self._barrier, ticket)
             self._scored.push(ticket)
 
     def remove(self, ticket: int) -> None:
-        self.queued[ticket] = 0
-        if self._counts:
-            self._uncount(ticket)
-        self._lane(ticket).remove(ticket)
+        if self._barrier:
+            self._barrier.leave(*self._place(ticket))
+        self._dequeue(ticket)
 
     def take(self, ticket: int) -> None:
         """Remove a ticket that goes on holding the barrier until ``let_go``."""
         if self._barrier:
-            place = self._place(ticket)
-            self._barrier.enter(*place)
-            self._holds.setdefault(ticket, []).append(place)
+            self._holds.setdefault(ticket, []).append(self._place(ticket))
         self._values["turn"] = self._tickets.tier[ticket] == SCORED
-        self.remove(ticket)
+        self._dequeue(ticket)
 
     def let_go(self, ticket: int) -> None:
         if self._barrier:
@@ -99,7 +98,7 @@ class Lanes:
             self._holds[successor] = self._holds.pop(ticket)
 
     def release(self, slot: str) -> None:
-        number = self._tickets.slots.numbers.get(slot)
+        number = self._tickets.slots.get(slot)
         if number is not None:
             self._scored.release(number)
             self._turns.release(number)
@@ -122,7 +121,7 @@ class Lanes:
         if (
             self._ordinary is not None
             and tickets.tier[ticket] == POSTPONED
-            and self._ordinary[tickets.priority[ticket]]
+            and tickets.priority[ticket] in self._ordinary
         ):
             return 0
         if self._barrier:
@@ -147,7 +146,7 @@ class Lanes:
             for (priority, tier, level), count in places.items():
                 self._barrier.enter((priority, tier), level, count)
         if self._ordinary is not None:
-            self._ordinary.update(priorities[tiers != POSTPONED].data)
+            self._ordinary.update(Counter(priorities[tiers != POSTPONED].data))
         for turns in (False, True):
             for _ in self._push_all(turns):
                 pass
@@ -185,8 +184,15 @@ class Lanes:
         for begin, end in pairwise([0, *cuts, len(ordered)]):
             lane.push_sorted(ordered[begin:end])
 
-    def _lane(self, ticket: int) -> Queue:
-        return self._turns if self._tickets.tier[ticket] == TURN else self._scored
+    def _dequeue(self, ticket: int) -> None:
+        self.queued[ticket] = 0
+        tier = self._tickets.tier[ticket]
+        if self._ordinary is not None and tier != POSTPONED:
+            priority = self._tickets.priority[ticket]
+            self._ordinary[priority] -= 1
+            if not self._ordinary[priority]:
+                del self._ordinary[priority]
+        (self._turns if tier == TURN else self._scored).remove(ticket)
 
     def _wins(self, turn: int, key: int) -> bool:
         if turn >> PRIORITY_SHIFT != key >> PRIORITY_SHIFT:
@@ -198,20 +204,7 @@ class Lanes:
         tickets = self._tickets
         return (tickets.priority[ticket], tickets.tier[ticket]), self._level[ticket]
 
-    def _count(self, ticket: int) -> None:
+    def _enter_level(self, barrier: Barrier, ticket: int) -> None:
         tickets = self._tickets
-        if self._barrier:
-            self._level[ticket] = -self._strategy.scores[tickets.page[ticket]]
-            self._barrier.enter(*self._place(ticket))
-        if self._ordinary is not None and tickets.tier[ticket] != POSTPONED:
-            self._ordinary[tickets.priority[ticket]] += 1
-
-    def _uncount(self, ticket: int) -> None:
-        tickets = self._tickets
-        if self._barrier:
-            self._barrier.leave(*self._place(ticket))
-        if self._ordinary is not None and tickets.tier[ticket] != POSTPONED:
-            priority = tickets.priority[ticket]
-            self._ordinary[priority] -= 1
-            if not self._ordinary[priority]:
-                del self._ordinary[priority]
+        level = self._level[ticket] = -self._strategy.scores[tickets.page[ticket]]
+        barrier.enter((tickets.priority[ticket], tickets.tier[ticket]), level)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,10 @@ class Table:
         self.fixed: set[str] = set()
         self.changed_rows = array("I")
         self.changed_columns: set[str] = set()
-        self._tracked = tracked
+        #: Note that a row has changed, or that several have. Only a store needs to know.
+        noted = self.changed_rows if tracked else deque[int](maxlen=0)
+        self.touch: Callable[[int], None] = noted.append
+        self.touch_all: Callable[[Iterable[int]], None] = noted.extend
         self._capacity = 0
         self._all: list[array[Any]] = []
 
@@ -62,14 +66,6 @@ class Table:
             self._capacity += extra
             for column in self._all:
                 column.frombytes(bytes(extra * column.itemsize))
-
-    def touch(self, row: int) -> None:
-        if self._tracked:
-            self.changed_rows.append(row)
-
-    def touch_all(self, rows: Iterable[int]) -> None:
-        if self._tracked:
-            self.changed_rows.extend(rows)
 
 
 class State:
@@ -111,21 +107,16 @@ class Blob:
         return self._bytes[: self._table.size].tobytes()
 
 
-class Names:
-    """Numbers for strings, in order of first use."""
+class Names(dict[str, int]):
+    """Numbers for strings, in order of first use. Looking a new one up gives it the next."""
 
     def __init__(self, state: State, name: str) -> None:
         self._blob = Blob(state, name)
         self.names = [line.decode("unicode_escape") for line in self._blob.read().splitlines()]
-        self.numbers = {name: number for number, name in enumerate(self.names)}
+        super().__init__((name, number) for number, name in enumerate(self.names))
 
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def number(self, name: str) -> int:
-        number = self.numbers.get(name)
-        if number is None:
-            number = self.numbers[name] = len(self.names)
-            self.names.append(name)
-            self._blob.write(name.encode("unicode_escape") + b"\n")
+    def __missing__(self, name: str) -> int:
+        number = self[name] = len(self.names)
+        self.names.append(name)
+        self._blob.write(name.encode("unicode_escape") + b"\n")
         return number

@@ -56,7 +56,7 @@ class Tickets:
     def add(self, page: int, slot: str, priority: float, depth: int, tier: int, flags: int) -> int:
         ticket = self.table.add_row()
         self.page[ticket] = page
-        self.slot[ticket] = self.slots.number(slot)
+        self.slot[ticket] = self.slots[slot]
         self.priority[ticket] = priority
         self.depth[ticket] = depth
         self.tier[ticket] = tier

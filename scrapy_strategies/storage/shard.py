@@ -93,7 +93,7 @@ class StoredShard(Shard):
     ) -> int:
         kind, data = saved
         ticket = self.add_ticket(page, source, how)
-        self._kind[ticket] = self._kinds.number(kind)
+        self._kind[ticket] = self._kinds[kind]
         self._added[ticket] = data
         self.unfinished += 1
         return ticket
