@@ -18,6 +18,7 @@ from twisted.internet.defer import Deferred
 
 from scrapy_strategies import _engine
 from scrapy_strategies.cluster.balance import balance
+from scrapy_strategies.cluster.circulation import Circulation
 from scrapy_strategies.cluster.codec import PlainCodec
 from scrapy_strategies.cluster.joining import join
 from scrapy_strategies.cluster.server import Overview, Parcel, RedisStore, is_permanent
@@ -30,7 +31,6 @@ from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.state import State
 from scrapy_strategies.storage.feeds import Feeds
 from scrapy_strategies.storage.snapshot import read_state
-from scrapy_strategies.storage.store import Batch
 from scrapy_strategies.strategies.flow import fetched_share
 
 logger = logging.getLogger(__name__)
@@ -61,6 +61,8 @@ class SharedJob(Job):
         self._private = SharedShard(plan, self._codec, self._me, None)
         super().__init__(plan, self._private)
         self._held: dict[str, SharedShard] = {self._me: self._private}
+        target = options.stop_at_coverage
+        self._circulation = Circulation(target) if target else None
         self._is_loading = self._has_waited = False
         self._overview: Overview | None = None
         self._unsent_starts = 0
@@ -72,12 +74,13 @@ class SharedJob(Job):
     def begin(self, dupefilter: BaseDupeFilter | None) -> None:
         try:
             self._feeds.begin()
-            notes = self._feeds.flush()
+            self._private.notes |= self._feeds.flush()
         except OSError as error:
             raise StrategyError(f"A feed cannot be written: {error}.") from None
-        self._private.serial += 1
-        with self._server.reachable():
-            self._server.commit(self._me, [Parcel(self._me, 1, Batch(notes=notes))])
+        if parcel := self._private.parcel():
+            with self._server.reachable():
+                self._server.commit(self._me, [parcel])
+            self._private.committed()
 
     def open(self, starts: StartReader) -> None:
         self._starts = starts
@@ -118,6 +121,9 @@ class SharedJob(Job):
         if "starting" in self._overview.workers.values():
             return 0.0
         figures = self._overview.figures.values()
+        is_over = self._is_done and not self._has_local_work()
+        if is_over and any(each[2] for each in figures) and all(any(each[3:]) for each in figures):
+            return 1.0
         # Each start request may bring rank that its shard has not counted yet.
         received = sum(each[1] for each in figures) + max(self.waiting_starts(), 0)
         return fetched_share(received, sum(each[2] for each in figures))
@@ -138,7 +144,7 @@ class SharedJob(Job):
         except Exception as error:
             known = isinstance(error, StrategyError | OSError | redis.RedisError)
             logger.error(
-                "This worker stops, and others will fetch what it has not stored: %s",
+                "This worker stops, and what it has not stored stays to be fetched: %s",
                 error,
                 exc_info=not known,
             )
@@ -175,6 +181,10 @@ class SharedJob(Job):
         for name, entries in mail.items():
             for entry, data in entries if name in self._held else ():
                 self._held[name].deliver(entry, data, live)
+        # With no request left, moving rank would only keep the job from ending.
+        if self._circulation and any(each[0] for each in overview.figures.values()):
+            passed_on = [each[2] for each in overview.figures.values()]
+            self._circulation.work(list(self._held.values()), sum(passed_on) / len(passed_on))
         if not self._is_loading and self._shard_to_load() is not None:
             self._is_loading = True
             deferred_from_coro(self._load_shards())
@@ -286,7 +296,7 @@ class SharedJob(Job):
             except Exception as error:
                 if monotonic() > self._leased_until:
                     break  # another worker may have been writing to it
-                logger.error("Shard %s cannot be loaded: %s", name, error)
+                logger.error("This worker stops, as it cannot load shard %s: %s", name, error)
                 self.plan.stop("shard_unreadable", error=True)
                 return
             if shard.serial:

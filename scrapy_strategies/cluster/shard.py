@@ -28,6 +28,7 @@ from scrapy_strategies.storage.store import Batch
 REQUEST, SHARE, CLAIM, VERDICT, SETTLED = range(5)
 _PRIVATE = 1 << 31
 _CLAIM_AGAIN_SECONDS = 1.0
+_UNKNOWN_DEPTH = 0xFFFFFFFF
 
 
 def claimant_number(shard: str) -> int:
@@ -125,6 +126,11 @@ class SharedShard(StoredShard):
         if self.flags[target] & FOREIGN:
             self._earners.setdefault(target, visit.depth)
 
+    def send_shares(self, pages: list[int]) -> None:
+        """Let the next parcel carry off what these foreign pages have earned."""
+        for page in pages:
+            self._earners.setdefault(page, _UNKNOWN_DEPTH)
+
     def parcel(self) -> Parcel | None:
         """Return what has changed, if anything. Call ``committed`` before asking again."""
         self._mail_shares()
@@ -147,7 +153,8 @@ class SharedShard(StoredShard):
         if self.read_up_to != self._reported:
             time, _, sequence = self.read_up_to.partition("-")
             parcel.read_up_to = f"{time}-{int(sequence) + 1}"
-        parcel.figures = [0 if self.private else self.unfinished, *self._seeded_sums()]
+        unfinished = 0 if self.private else self.unfinished
+        parcel.figures = [unfinished, *self._seeded_sums(), self.frontier.is_complete()]
         self._outbox.clear()
         self._reported, self._unfinished_reported = self.read_up_to, self.unfinished
         self._starts_mailed, self._starts_reported = 0, self.frontier.waiting_starts

@@ -15,7 +15,6 @@ from scrapy_strategies.crawl.starts import StartReader
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.state import State
-from scrapy_strategies.frontier.tickets import OPEN
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 
@@ -79,12 +78,7 @@ class Job:
         frontier = self.home.frontier
         if frontier.scoring.seeded is None:
             return None
-        is_complete = not (frontier.waiting or frontier.leased or frontier.shelved)
-        if (
-            is_complete
-            and frontier.graph.counts["fetched"]
-            and not len(frontier.tickets.having(OPEN))
-        ):
+        if frontier.graph.counts["fetched"] and frontier.is_complete():
             return 1.0
         return frontier.scoring.seeded.coverage()
 

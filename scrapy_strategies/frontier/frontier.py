@@ -221,6 +221,10 @@ class Frontier:
         self.leased -= 1
         self.lanes.let_go(visit.ticket)
 
+    def is_complete(self) -> bool:
+        """Whether every request is done, and none has been set aside."""
+        return not (self.waiting or self.leased or self.shelved or len(self.tickets.having(OPEN)))
+
     def fetched_sites(self) -> int:
         return int(np.count_nonzero(view(self._spent)))
 

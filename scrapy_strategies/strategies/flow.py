@@ -75,6 +75,17 @@ class Flow:
             for page, weight in visit.links.items():
                 rank[page] += share * weight
 
+    def unsettled(self) -> float:
+        """Return what fetched pages have received and not passed on."""
+        fetched = view(self._graph.sources)[: self._rows.size]
+        return float(view(self.rank).take(fetched).sum()) - self.sums["passed_on"]
+
+    def touch(self) -> None:
+        """Tell a store of a step of ``settle`` that is not part of a strategy's refresh."""
+        pages = self._graph.pages
+        pages.changed_columns.update(n for n, each in pages.columns.items() if each is self.rank)
+        self._rows.changed_columns.add("passed_on")
+
     def settle(self, tolerance: float = ROUGH, *, exact: bool = False) -> Iterator[None]:
         """Pass on what fetched pages have received since, until little is left."""
         slices, redirects = [], []
