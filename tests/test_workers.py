@@ -3,14 +3,18 @@
 import json
 import signal
 import time
+from base64 import b64decode
 from collections import Counter
 from itertools import pairwise
 
+import networkx as nx
 import pytest
 
 from tests.redis_server import PASSWORD
 from tests.support import (
+    ROOT,
     crawl_arguments,
+    digraph,
     environment,
     every_order,
     random_site,
@@ -18,7 +22,7 @@ from tests.support import (
     scrapy,
     wait_until,
 )
-from tests.web import Page, name, redirect
+from tests.web import Page, graph, name, redirect
 
 
 class Cluster:
@@ -204,6 +208,37 @@ def test_a_clean_stop_leaves_the_job_to_others_and_commands_read_it(cluster, web
     cluster.command("delete")
     assert cluster.redis.client.keys() == []
     assert "no job named 'job'" in cluster.command("status", check=False).stderr
+
+
+@pytest.mark.parametrize("order", ["Opic", "Importance"])
+def test_workers_stop_at_the_coverage_of_the_whole_job(cluster, web, order):
+    cluster.begin, links = random_site(3, size=1500, hosts=8, most_links=2)
+    web.pages = {page: Page(links[page], seconds=0.02) for page in links}
+    cluster.start_together(2, order=order, STRATEGY_STOP_AT_COVERAGE=0.8, DOWNLOAD_DELAY=0.2)
+    assert [worker.wait(90) for worker in cluster.workers] == [0, 0]
+    assert all("'coverage_reached'" in cluster.log(number) for number in range(2))
+    truth = nx.pagerank(digraph(links), personalization={cluster.begin: 1}, tol=1e-12, max_iter=999)
+    assert 0.8 <= sum(truth[page] for page in web.fetched()) < 0.93
+
+
+@pytest.mark.parametrize("budget", ["", 5])
+def test_only_a_complete_job_has_full_coverage(cluster, web, budget):
+    cluster.site(size=100, seconds=0)
+    cluster.start(order="Importance", STRATEGY_SITE_BUDGET=budget)
+    cluster.finish()
+    assert ("'strategy/coverage': 1.0," in cluster.log(0)) == (not budget)
+
+
+def test_a_job_of_format_1_opens_whole(cluster, web):
+    """tests/fixtures/README.md says how the job was made."""
+    for command in json.loads((ROOT / "tests/fixtures/redis-format-1.json").read_text()):
+        cluster.redis.client.execute_command(*map(b64decode, command))
+    web.pages = graph("A>b/B C; b/B>c/D A; C>c/D b/E; c/D>F")
+    cluster.start(order="Importance")
+    cluster.finish()
+    assert sorted(web.fetched()) == ["F", "b/E", "c/D"]
+    status = json.loads(cluster.command("status", "--json").stdout)
+    assert (status["fetched"], status["links"]) == (6, 7)
 
 
 @pytest.mark.parametrize("spider", ["lambdas", "lambda_start"])
