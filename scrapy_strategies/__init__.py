@@ -1,5 +1,6 @@
 """Crawl orders for Scrapy. Set ``SCHEDULER`` to one of the schedulers named here."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -48,5 +49,12 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     # Scrapy imports this package for every command it runs, and most have no need of NumPy.
     if name not in __all__:
+        if name.endswith("Scheduler"):  # Scrapy replaces the error with one that offers no help
+            names = ", ".join(
+                each
+                for each in __all__
+                if each.endswith("Scheduler") and each != "StrategyScheduler"
+            )
+            logging.getLogger(__name__).error("There is no %s. Choose one of: %s.", name, names)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'scheduler')}"), name)

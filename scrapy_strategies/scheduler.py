@@ -53,6 +53,11 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> Job:
                 "setting; REQUEST_FINGERPRINTER_CLASS can decide which requests are the same."
             )
         return cluster.shared_job(plan)
+    if plan.options.job:
+        logger.warning(
+            "STRATEGY_JOB is set, but STRATEGY_REDIS_URL is not: this process crawls alone, and "
+            "shares nothing with other workers."
+        )
     if jobdir:
         if issubclass(dupefilter, DiskDupeFilter) and dupefilter is not DiskDupeFilter:
             raise StrategyError(
@@ -92,7 +97,9 @@ class StrategyScheduler(BaseScheduler):
         dupefilter = load_object(crawler.settings["DUPEFILTER_CLASS"])
         jobdir = crawler.settings["JOBDIR"]
         if _engine.is_inspection(crawler):
-            options = replace(options, redis_url=None, graph_export=None, page_export=None)
+            options = replace(
+                options, redis_url=None, job=None, graph_export=None, page_export=None
+            )
             if jobdir:
                 jobdir, dupefilter = None, RFPDupeFilter
                 _engine.take_over_spider_state(crawler, dict, lambda: None)

@@ -54,15 +54,28 @@ async def test_warnings_and_log_lines(web, caplog):
     settings = {
         "STRATEGY_BFS_STRIKT": False,
         "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
+        "STRATEGY_JOB": "job",
         "LOGSTATS_INTERVAL": 0.1,
         "DOWNLOAD_DELAY": 0.15,
     }
     await crawl(web, "Opic", settings=settings)
     assert "Unknown setting STRATEGY_BFS_STRIKT. Did you mean STRATEGY_BFS_STRICT?" in caplog.text
+    assert "STRATEGY_JOB is set, but STRATEGY_REDIS_URL is not" in caplog.text
     assert caplog.text.count("has no effect") == 1
     assert "SCHEDULER_MEMORY_QUEUE has no effect" in caplog.text
     assert "Early dropping of repeats: on. Waiting requests: packed" in caplog.text
     assert "waiting, 1 sites, 4 links" in caplog.text
+
+
+def test_a_misspelt_scheduler_gets_the_list_of_real_ones(web):
+    done = scrapy(*crawl_arguments(web, "OPIC"), check=False)
+    assert "There is no OPICScheduler. Choose one of: BreadthFirstScheduler" in done.stderr
+
+
+def test_an_empty_redis_url_overrides_the_environment(monkeypatch):
+    monkeypatch.setenv("STRATEGY_REDIS_URL", "redis://127.0.0.1:1")
+    assert read_options(Settings()).redis_url
+    assert not read_options(Settings({"STRATEGY_REDIS_URL": ""})).redis_url
 
 
 @every_order

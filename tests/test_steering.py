@@ -79,6 +79,13 @@ async def test_a_recrawl_starts_from_the_earlier_ranks(web, order, tmp_path):
 
 
 @ensureDeferred
+async def test_a_prior_of_another_site_gets_a_warning(web, tmp_path, caplog):
+    (table := tmp_path / "pages.csv").write_text("url,pagerank\nhttp://other.test/,1\n")
+    await crawl(web, "Opic", settings={"STRATEGY_PRIOR": table})
+    assert "STRATEGY_PRIOR lists none of the pages" in caplog.text
+
+
+@ensureDeferred
 async def test_a_missing_prior_is_refused(web, tmp_path):
     with pytest.raises(StrategyError, match=r"STRATEGY_PRIOR: .*none\.csv cannot be read"):
         await crawl(web, "Opic", settings={"STRATEGY_PRIOR": tmp_path / "none.csv"})

@@ -69,6 +69,21 @@ def test_a_bad_graph_file_gets_a_message_that_names_the_cause(tmp_path, data, me
         read_graph(tmp_path / "graph")
 
 
+def test_a_page_table_is_not_taken_for_a_graph(tmp_path):
+    (path := tmp_path / "pages.csv").write_text(
+        "URL;PageRank;Depth;In links\nhttp://a.test/;1;0;2\n"
+    )
+    with pytest.raises(StrategyError, match="is a table of pages"):
+        read_graph(path)
+
+
+@ensureDeferred
+async def test_two_exports_cannot_share_a_file(web, tmp_path):
+    both = dict.fromkeys(["STRATEGY_GRAPH_EXPORT", "STRATEGY_PAGE_EXPORT"], tmp_path / "a.csv")
+    with pytest.raises(StrategyError, match="would both be written"):
+        await crawl(web, "Opic", settings=both)
+
+
 def test_a_page_table_that_has_been_through_a_spreadsheet(tmp_path):
     (tmp_path / "pages").write_text(
         f"My pages\nPageRank;URL\n1,5E-03;{A}\n;\n0,25;{C}#x\nTotal;1\n"

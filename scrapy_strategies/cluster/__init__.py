@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 def require_extra() -> None:
     if not (find_spec("redis") and find_spec("msgpack")):
-        raise StrategyError(
-            "STRATEGY_REDIS_URL needs the redis extra: install scrapy-strategies with [redis]."
-        )
+        raise StrategyError("STRATEGY_REDIS_URL needs the [redis] extra: pip install redis msgpack")
 
 
 def shared_job(plan: Plan) -> Job:

@@ -12,13 +12,26 @@ from scrapy_strategies.settings import is_set
 
 logger = logging.getLogger(__name__)
 
+_OURS = "scrapy_strategies."
+_TRACKS_COVERAGE = "use of STRATEGY_STOP_AT_COVERAGE"
+
+
+def _in_words(name: str, value: str | None) -> str:
+    if name == _TRACKS_COVERAGE:
+        return f"STRATEGY_STOP_AT_COVERAGE {'set' if value == 'True' else 'unset'}"
+    if name == "order" and value:
+        return f"order {value.rpartition('.')[2] if value.startswith(_OURS) else value}"
+    return f"{name} {value!r}"
+
 
 def join(plan: Plan) -> tuple[RedisJob, int]:
     """Create or find the job, and return it with its number of shards."""
     options = plan.options
     if not options.job:
         raise StrategyError(
-            "STRATEGY_REDIS_URL needs STRATEGY_JOB, a name that all workers of one crawl share."
+            "STRATEGY_REDIS_URL needs STRATEGY_JOB, a name that all workers of one crawl share. "
+            "To crawl alone, take it out of the environment or the settings, or pass "
+            "-s STRATEGY_REDIS_URL= with no value."
         )
     if options.site_budget and options.shard_by == "url":
         raise StrategyError('STRATEGY_SITE_BUDGET needs STRATEGY_SHARD_BY = "site".')
@@ -30,7 +43,7 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
         "order": str(order),
         "STRATEGY_SHARD_BY": options.shard_by,
         "STRATEGY_SITE": options.site,
-        "use of STRATEGY_STOP_AT_COVERAGE": str(tracks_coverage),
+        _TRACKS_COVERAGE: str(tracks_coverage),
         "STRATEGY_SHARDS": str(options.shards),
     }
     with server.reachable():
@@ -41,8 +54,8 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
     for name, value in mine.items():
         if about.get(name) != value:
             raise StrategyError(
-                f"The job {options.job!r} has {name} {about.get(name)!r}, and this worker has "
-                f"{value!r}. Use the same, or another STRATEGY_JOB."
+                f"The job {options.job!r} has {_in_words(name, about.get(name))}, and this worker "
+                f"has {_in_words(name, value)}. Use the same, or another STRATEGY_JOB."
             )
     if about.get("finished") == "1":
         logger.warning(

@@ -48,7 +48,7 @@ class Overview:
     workers: dict[str, str]
     owners: dict[str, str]
     serials: dict[str, int]
-    #: For each shard: unfinished requests, and the received and passed-on seeded rank.
+    #: For each shard: unfinished requests, received and passed-on seeded rank, and if complete.
     figures: dict[str, list[float]]
     about: dict[str, str]
     mail: set[str]
@@ -97,7 +97,10 @@ class RedisJob:
         try:
             yield
         except (redis.RedisError, TypeError) as error:
-            raise StrategyError(f"Redis at STRATEGY_REDIS_URL cannot be used: {error}") from None
+            raise StrategyError(
+                f"Redis at STRATEGY_REDIS_URL cannot be used: {str(error).rstrip('.')}. Check that "
+                "it is running, and that the URL reads redis://[:PASSWORD@]HOST:PORT/DB."
+            ) from None
 
     def check_version(self) -> None:
         with suppress(NoPermissionError):

@@ -28,14 +28,11 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
         dest="action", required=True, prog="scrapy strategies", title="Actions", metavar="ACTION"
     )
 
-    def action(
-        name: str, summary: str, source: str | None, source_help: str = ""
-    ) -> argparse.ArgumentParser:
+    def action(name: str, summary: str, source: str, source_help: str) -> argparse.ArgumentParser:
         each = actions.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
-        if source:
-            each.add_argument("source", metavar=source, nargs="?", help=source_help)
+        each.add_argument("source", metavar=source, nargs="?", help=source_help)
         each.add_argument(
             "--job",
             metavar="NAME",
@@ -117,4 +114,4 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many sites and pages to list (default: 10)",
     )
-    action("delete", "delete a job from Redis", None).set_defaults(source=None)
+    action("delete", "delete a job from Redis", "JOBDIR", argparse.SUPPRESS)

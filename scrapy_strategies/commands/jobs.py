@@ -12,7 +12,7 @@ from scrapy.settings import BaseSettings
 
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import redis_job, stored_job
-from scrapy_strategies.crawl.exports import export_path
+from scrapy_strategies.crawl.exports import check_distinct, export_path
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.graph import FETCHED, FOREIGN
@@ -35,6 +35,8 @@ def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     sites, pages = report.pop("largest_sites"), report.pop("next_pages")
     for name, value in report.items():
         print(f"{name.capitalize():9}", f"{value:,}" if type(value) is int else printable(value))
+    if report["state"] == "finished" and report["waiting"]:
+        print("\nThe waiting requests were over their site's budget, or could not be read.")
     if sites:
         print()
         rows = [[each["site"], f"{each['waiting']:,}", f"{each['fetched']:,}"] for each in sites]
@@ -56,16 +58,19 @@ def export(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         if template
     ]
     job = stored_job(arguments, settings, read_options(settings))
+    paths = [export_path(template, {"name": job.about["spider"]}) for _, template in wanted]
+    check_distinct(paths)
     web = crawled_web(job.states)
-    for write, template in wanted:
-        path = export_path(template, {"name": job.about["spider"]})
+    for (write, _), path in zip(wanted, paths, strict=True):
         write(web, path)
         print(f"Wrote {path} ({len(web):,} pages, {len(web.targets):,} links)")
 
 
 def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
-    if not arguments.job:
-        raise StrategyError("Name the job to delete with --job NAME.")
+    if arguments.source or not arguments.job:
+        raise StrategyError(
+            "Name a job in Redis with --job NAME. To delete a JOBDIR job, delete its directory."
+        )
     server = redis_job(arguments, read_options(settings))
     with server.reachable():
         if workers := server.live_workers():

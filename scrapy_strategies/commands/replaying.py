@@ -50,7 +50,7 @@ def order(arguments: argparse.Namespace, settings: BaseSettings) -> None:
 
 def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     if arguments.html and not find_spec("matplotlib"):
-        raise StrategyError("--html needs matplotlib: install scrapy-strategies with [report].")
+        raise StrategyError("--html needs matplotlib: pip install matplotlib")
     schedulers: dict[str, type[Strategy]] = {}
     for path in filter(None, [*BUILT_IN, _project_scheduler(settings), *arguments.scheduler]):
         if (strategy := _strategy(path)) not in schedulers.values():
@@ -77,6 +77,8 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         try:
             Path(arguments.html).parent.mkdir(parents=True, exist_ok=True)
             Path(arguments.html).write_text(page, encoding="utf-8")
+        except FileExistsError as error:
+            raise StrategyError(f"{error.filename} is a file, not a directory.") from None
         except OSError as error:
             raise StrategyError(f"{arguments.html} cannot be written: {error.strerror}.") from None
         print(f"\nReport: {arguments.html}")

@@ -30,11 +30,10 @@ class StoredJob:
 
 
 def redis_job(arguments: argparse.Namespace, options: Options) -> RedisJob:
-    name = arguments.job or options.job
-    if not name or not options.redis_url:
+    name = str(arguments.job or options.job)
+    if not options.redis_url:
         raise StrategyError(
-            "A job in Redis needs --job NAME, and STRATEGY_REDIS_URL in the environment or the "
-            "settings."
+            f"To find the job {name!r}, put STRATEGY_REDIS_URL in the environment or the settings."
         )
     cluster.require_extra()
     from scrapy_strategies.cluster.server import RedisJob

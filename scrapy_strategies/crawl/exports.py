@@ -37,6 +37,13 @@ def export_path(template: str, values: dict[str, object]) -> Path:
     return path
 
 
+def check_distinct(paths: list[Path]) -> None:
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise StrategyError(
+            f"The graph and the page table would both be written to {paths[0]}. Give each a file."
+        )
+
+
 class Exports:
     def __init__(self, plan: Plan) -> None:
         self._wanted: list[tuple[Callable[[Web, Path], None], Path]] = []
@@ -52,6 +59,7 @@ class Exports:
             except StrategyError as error:
                 raise StrategyError(f"{setting}: {error}") from None
             self._wanted.append((write, path))
+        check_distinct([path for _, path in self._wanted])
 
     async def write(self, job: Job) -> None:
         if self._wanted:

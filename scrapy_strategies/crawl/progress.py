@@ -31,6 +31,11 @@ class Progress:
             if loop.running:
                 loop.stop()
         self._update()
+        scorings = [shard.frontier.scoring for shard in self._job.shards]
+        if any(each.unrecalled for each in scorings) and not any(
+            each.recalled for each in scorings
+        ):
+            logger.warning("STRATEGY_PRIOR lists none of the pages that this run has found.")
 
     def _update(self) -> dict[str, float]:
         frontiers = [shard.frontier for shard in self._job.shards]

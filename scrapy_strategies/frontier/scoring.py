@@ -46,6 +46,8 @@ class Scoring:
     ) -> None:
         self._graph = graph
         self._prior = prior
+        #: How many new pages were in the prior, and how many were not.
+        self.recalled = self.unrecalled = 0
         replay = _must_replay(graph.state, strategy, options)
         if replay:
             self._forget()
@@ -62,7 +64,10 @@ class Scoring:
         self.strategy.discovered(page, url, source)
         if self._prior and not self._graph.flags[page] & FOREIGN:
             rank = self._prior.get(comparable_url(url))
-            if rank is not None:
+            if rank is None:
+                self.unrecalled += 1
+            else:
+                self.recalled += 1
                 self.strategy.recalled(page, rank)
 
     def started(self, page: int) -> None:

@@ -94,7 +94,10 @@ class RequestCodec:
         try:
             cls: type[Request] = load_object(path)
         except (ImportError, NameError, ValueError):
-            raise StrategyError(f"Saved requests are of class {path}, which is gone.") from None
+            raise StrategyError(
+                f"Saved requests are of class {path}, which is gone. If it was moved or renamed, "
+                "import it under its old name."
+            ) from None
         return cls
 
     def _dumps(self, fields: list[Any]) -> bytes:

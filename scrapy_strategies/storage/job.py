@@ -86,7 +86,10 @@ class SavedJob(Job):
         try:
             self._spider_state = pickle.loads(self._notes.get(_SPIDER_STATE, pickle.dumps({})))
         except Exception as error:
-            raise StrategyError(f"The saved spider.state cannot be loaded: {error}.") from None
+            raise StrategyError(
+                f"The saved spider.state cannot be loaded: {error}. Restore the classes that it "
+                "holds, or choose a new JOBDIR."
+            ) from None
         return shard
 
     def begin(self, dupefilter: BaseDupeFilter | None) -> None:
@@ -132,7 +135,8 @@ class SavedJob(Job):
         frontier = self._shard.frontier
         if not frontier.waiting and json.loads(self._notes["job"])["stopped"] == "finished":
             logger.warning(
-                "The job in %s has already finished. To crawl again, choose a new JOBDIR.",
+                "The job in %s has already finished, so only new start requests are followed. To "
+                "crawl again, choose a new JOBDIR.",
                 self._store.directory,
             )
         else:

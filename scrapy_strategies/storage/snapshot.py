@@ -23,7 +23,12 @@ def read_directory(
 ) -> tuple[State, dict[str, bytes]]:
     """Return the state and the notes of a job, which may be running."""
     store = SqliteStore(directory)
+    if not directory.exists():
+        raise StrategyError(f"{directory} does not exist.")
     if not store.path.is_file():
-        raise StrategyError(f"{directory} is not a job directory: it has no {DATABASE}.")
+        raise StrategyError(
+            f"{directory} is not a job directory: it has no {DATABASE}. Give the JOBDIR of a crawl "
+            "that ran with one of these schedulers."
+        )
     with store.reading():
         return read_state(store, logs), store.notes()

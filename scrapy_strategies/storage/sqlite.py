@@ -72,6 +72,8 @@ class SqliteStore:
                 f"JOBDIR {self.directory} is in use by another process. Stop that one first, or "
                 "choose another directory."
             ) from None
+        except FileExistsError:
+            raise StrategyError(f"JOBDIR {self.directory} is a file, not a directory.") from None
         except OSError as error:
             raise StrategyError(f"JOBDIR {self.directory} cannot be used: {error}.") from None
         self._lock, self._made_lock = lock, made

@@ -34,6 +34,11 @@ def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
         source, target = find_column(cells, _SOURCES), find_column(cells, _TARGETS)
         if source is not None and target is not None:
             return count, source, target, find_column(cells, ["type", "linktype"])
+        if all(find_column(cells, [name]) is not None for name in ("url", "pagerank", "inlinks")):
+            raise StrategyError(
+                f"{path} is a table of pages. Give the link graph, as STRATEGY_GRAPH_EXPORT "
+                "writes it; a page table goes with --pages."
+            )
     # Without a header that names the columns, only lines too short for a link can be titles.
     count = next((at for at, (_, cells) in enumerate(head) if not _is_title(cells)), -1)
     if count < 0:

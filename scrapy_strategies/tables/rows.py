@@ -53,7 +53,9 @@ def read_rows(path: Path) -> Iterator[Row]:
             f"{path} is not UTF-8 text. Save it as UTF-8, or if it is gzipped, end its name in .gz."
         ) from None
     except csv.Error as error:
-        raise StrategyError(f"{path}, line {reader.line_num}: bad quoting ({error}).") from None
+        raise StrategyError(
+            f"{path}, line {reader.line_num}: bad quoting ({error}). The file must be TSV or CSV."
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise StrategyError(f"{path} cannot be read: {cause}.") from None
