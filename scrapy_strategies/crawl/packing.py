@@ -58,20 +58,21 @@ class _HarmlessCallbacks(dict[type[Request], set[object]]):
 class _Block:
     """The records of ``BLOCK`` consecutive tickets, followed by the parts that they share."""
 
-    __slots__ = ("data", "ends", "first_id", "left", "packed", "repack_at")
+    __slots__ = ("commons", "data", "ends", "first_id", "left", "repack_at")
 
     def __init__(self, first_id: int) -> None:
         self.first_id = first_id
+        #: Which shared part each record has, counted from 1; 0 where there is no record.
+        self.commons = bytearray(BLOCK)
 
     def fill(self, records: list[bytes]) -> None:
         self.data = b"".join(records)
         self.ends = array("I", accumulate(map(len, records), initial=0))
-        self.packed = bytearray(map(bool, records[:BLOCK]))
-        self.left = self.packed.count(1)
+        self.left = BLOCK - self.commons.count(0)
         self.repack_at = self.left // 4
 
     def repack(self) -> None:
-        kept = [*self.packed, *[1] * (len(self.ends) - 1 - BLOCK)]
+        kept = [*self.commons, *[1] * (len(self.ends) - 1 - BLOCK)]
         spans = zip(kept, pairwise(self.ends), strict=True)
         self.fill([self.data[start:end] if keep else b"" for keep, (start, end) in spans])
 
@@ -103,7 +104,7 @@ class PackedRequests:
         number, index = divmod(ticket, BLOCK)
         block = self._blocks[number]
         request = self._unpack(block, index)
-        block.packed[index] = 0
+        block.commons[index] = 0
         block.left -= 1
         if not block.left:
             del self._blocks[number]
@@ -126,9 +127,9 @@ class PackedRequests:
             try:
                 parts, values = self._split(request)
                 if parts != previous:  # a page's links mostly have all of these in common
-                    common = shared.setdefault(self._common(*parts), BLOCK + len(shared))
+                    common = shared.setdefault(self._common(*parts), len(shared) + 1)
                     previous = parts
-                record = marshal.dumps((common, request_id - block.first_id, url, *values))
+                record = marshal.dumps((request_id - block.first_id, url, *values))
             except (_Mutable, ValueError, TypeError):
                 continue
             if len(record) <= _LARGEST_RECORD:
@@ -136,7 +137,7 @@ class PackedRequests:
                 reference = weakref.ref(request)
                 del request, live[ticket]
                 if (held := reference()) is None:
-                    records[ticket - first] = record
+                    records[ticket - first], block.commons[ticket - first] = record, common
                 else:
                     live[ticket] = held
         if any(records):
@@ -191,8 +192,8 @@ class PackedRequests:
         return self._kind_numbers.setdefault(kind, len(self._kinds) - 1)
 
     def _unpack(self, block: _Block, index: int) -> Request:
-        data, ends = block.data, block.ends
-        common, id_offset, url, *values = marshal.loads(data[ends[index] : ends[index + 1]])
+        data, ends, common = block.data, block.ends, BLOCK - 1 + block.commons[index]
+        id_offset, url, *values = marshal.loads(data[ends[index] : ends[index + 1]])
         kind, priority, parent_id, body, headers = marshal.loads(
             data[ends[common] : ends[common + 1]]
         )
