@@ -12,7 +12,7 @@ FOLDER = Path(__file__).parent / ".sites"
 SITES = {
     "python": ("python3.11-doc", "usr/share/doc/python3.11/html", ""),
     "postgres": ("postgresql-doc-15", "usr/share/doc/postgresql-doc-15/html", ""),
-    "jdk": ("openjdk-17-doc", "usr/share/doc/openjdk-17-jre-headless/api", "java.base/java/util/"),
+    "jdk": ("openjdk-17-doc", "usr/share/doc/openjdk-17-jre-headless/api", "java.base/"),
 }
 # These played no part in tuning the order Importance.
 UNSEEN = {
@@ -57,5 +57,5 @@ def root(site):
 def spider_arguments(site, address):
     root(site)
     inside = f"{address}/{site}/{SITES[site][2]}"
-    first = "package-summary.html" if site == "jdk" else "index.html"
+    first = "module-summary.html" if site == "jdk" else "index.html"
     return {"first": inside + first, "inside": inside}
