@@ -11,18 +11,29 @@ from benchmarks.harness import ORDERS, crawl, heading, ours, rate, result, row, 
 from benchmarks.server import serving
 from scrapy_strategies.crawl.dispatch import WORK_SECONDS
 from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.graph import LINK_LOGS
 from scrapy_strategies.options import Options
+from scrapy_strategies.storage.job import COMMIT_SECONDS
+from scrapy_strategies.storage.journal import Journal
 
 PAGES, LINKS = 1_000_000, 10
 
 
 def measure(order):
     """Crawl a random web in which each page has two new links, until all are known."""
-    frontier = Frontier(
-        getattr(scrapy_strategies, f"{order}Scheduler").strategy, Options(trap_guard=False)
-    )
+    strategy, journal = getattr(scrapy_strategies, f"{order}Scheduler").strategy, Journal()
+    journal.load_logs(LINK_LOGS)
+    frontier = Frontier(strategy, Options(trap_guard=False), journal.state)
     rng, graph = np.random.default_rng(0), frontier.graph
-    ranking = longest = 0.0
+    ranking = longest = longest_copy = copied_at = 0.0
+
+    def checkpoint():
+        """Do the part of a JOBDIR commit that runs on the event loop."""
+        nonlocal longest_copy, copied_at
+        if (began := time.perf_counter()) > copied_at + COMMIT_SECONDS:
+            journal.changes()
+            copied_at = time.perf_counter()
+            longest_copy = max(longest_copy, copied_at - began)
 
     def add(source):
         page = frontier.add_page(f"http://h.test/{len(graph) % 999}/x", "h.test", source)
@@ -43,14 +54,21 @@ def measure(order):
         frontier.add_links(visit)
         frontier.end_lease(visit)
         longest = max(longest, time.perf_counter() - began)
+        checkpoint()
         while frontier.busy:
             began = time.perf_counter()
             frontier.work()
             ranking += (seconds := time.perf_counter() - began)
             longest = max(longest, seconds + WORK_SECONDS)
+            checkpoint()
     stored = sum(sys.getsizeof(log) for log in graph.state.logs.values())
     links = graph.counts["links"]
-    return {"ranking": ranking, "longest": longest, "link_bytes": stored / links}
+    return {
+        "ranking": ranking,
+        "longest": longest,
+        "copy": longest_copy,
+        "link_bytes": stored / links,
+    }
 
 
 def main():
@@ -64,6 +82,7 @@ def main():
     label = f"As a share of the lightest crawl's CPU ({page_seconds * 1000:.1f} ms a page)"
     row(label, [run["ranking"] / (run["ranking"] + PAGES * page_seconds) for run in runs], "{:.1%}")
     row("Longest step, ms", [run["longest"] * 1000 for run in runs], "{:.0f}")
+    row("Longest step of saving to JOBDIR, ms", [run["copy"] * 1000 for run in runs], "{:.0f}")
     row("Bytes per stored link", [run["link_bytes"] for run in runs], "{:.1f}")
 
 

@@ -19,7 +19,8 @@ FRAME_BYTES = 4 << 20
 # What one more frame costs to load, in bytes of data.
 _FRAME_COST = 4096
 #: Table or log, column, type code, first row (-1: the rows listed last), and the data.
-Part = tuple[str, str, str, int, bytes]
+#: A view spares a copy, but its column cannot grow until the view is dropped.
+Part = tuple[str, str, str, int, bytes | memoryview]
 _ROWS = "#rows"
 
 
@@ -57,7 +58,8 @@ def _range(name: str, table: Table, column: str, start: int, end: int) -> Iterat
     values = table.columns[column]
     step = FRAME_BYTES // values.itemsize
     for at in range(start, end, step):
-        yield name, column, values.typecode, at, view(values)[at : min(at + step, end)].tobytes()
+        rows = slice(at, min(at + step, end))
+        yield name, column, values.typecode, at, memoryview(values)[rows].cast("B")
 
 
 class Journal:
@@ -95,7 +97,8 @@ class Journal:
             self._saved_header.clear()
         parts = [part for name, table in tables.items() for part in self._changed(name, table)]
         if self._sweep is not None:
-            budget = FRAME_BYTES + sum(len(part[4]) for part in parts)
+            # It has to keep up with the changes, without making a large commit much larger.
+            budget = FRAME_BYTES + sum(len(part[4]) for part in parts) // 4
             for part in self._sweep:
                 parts.append(part)
                 if (budget := budget - len(part[4])) <= 0:
