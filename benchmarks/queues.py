@@ -17,7 +17,7 @@ def microseconds(figures):
 def times():
     for hosts in (1, 1000, 20_000):
         size = {"put": 60_000, "hosts": hosts}
-        first = {"settings": STOCK, "take": 20_000 if hosts == 1 else 300, **size}
+        first = {"settings": STOCK, "take": 300 if hosts > 1000 else 20_000, **size}
         others = [{"settings": ours(order), "take": 20_000, **size} for order in ORDERS]
         first, *runs = race("probe", [first, *others])
         stock = microseconds(first)

@@ -14,12 +14,12 @@ from benchmarks.harness import (
 from benchmarks.race import crawls
 from benchmarks.server import serving
 
-PAGES, BROAD_PAGES = 3000, 1200
+PAGES, BROAD_PAGES = 3000, 3300
 
 
 def late_rate(run):
     """Return pages a second, once the page with the 20,000 links is long past."""
-    times = [each for each in run["times"] if BROAD_PAGES * 2 // 3 <= each[1] <= BROAD_PAGES]
+    times = [each for each in run["times"] if BROAD_PAGES // 3 <= each[1] <= BROAD_PAGES]
     return (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
 
 

@@ -30,7 +30,8 @@ EXACT_WORK = 500_000
 
 def refresh_interval(graph: Graph) -> int:
     """Return after how many fetched pages a pass over the whole graph has been paid for."""
-    return max(1, graph.counts["fetched"] // 20, len(graph) // 200)
+    # Sorting the queue anew costs far more for each site than for each page.
+    return max(1, graph.counts["fetched"] // 20, len(graph) // 200, len(graph.sites) // 20)
 
 
 def fetched_share(received: float, passed_on: float) -> float:
