@@ -9,9 +9,12 @@ from urllib.parse import urlsplit
 from tldextract import TLDExtract
 from w3lib.url import canonicalize_url
 
+# This is neither an address nor Punycode, so canonicalize_url has nothing to change or check.
+_PLAIN_HOST = r"(?:[a-z0-9]++[.\-])*+[a-z][a-z0-9]*+"
 # An origin, then a path that canonicalize_url leaves as it is, then any fragment.
 _PLAIN_URL = re.compile(
-    r"(https?://[A-Za-z0-9.\-]+(?::[0-9]+)?)(/[\w./~!$&()*+,=:@\-]*+)(?:#[!-~]*)?",
+    rf"(https?://(?:({_PLAIN_HOST})|[A-Za-z0-9.\-]+(?::[0-9]+)?))"
+    r"(/[\w./~!$&()*+,=:@\-]*+)(?:#[!-~]*)?",
     re.ASCII,
 )
 _AUTHORITY = re.compile(r"[^/]*//(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)")
@@ -34,8 +37,8 @@ def host_of_name(name: str) -> str:
 
 
 def canonical_and_host(url: str) -> tuple[str, str]:
-    if (match := _PLAIN_URL.fullmatch(url)) and "/." not in (path := match[2]):
-        origin, host = _origin(match[1])
+    if (match := _PLAIN_URL.fullmatch(url)) and "/." not in (path := match[3]):
+        origin, host = match.group(1, 2) if match[2] else _origin(match[1])
         return origin + path, host
     return canonicalize_url(url), host_of(url)
 

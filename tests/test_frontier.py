@@ -3,11 +3,13 @@
 import os
 import random
 from collections import Counter
+from urllib.parse import urlsplit
 
 import networkx as nx
 import pytest
 from scrapy import Request
 from scrapy.utils.request import fingerprint
+from w3lib.url import canonicalize_url
 
 from scrapy_strategies.crawl.keys import default_key
 from scrapy_strategies.frontier import lanes, queue
@@ -24,6 +26,7 @@ from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
 from scrapy_strategies.tables.web import Web, tidy_links
+from scrapy_strategies.urls import canonical_and_host
 from tests.support import as_web, digraph, random_site, strategy_of
 
 SEEDS = pytest.mark.parametrize("seed", range(6))
@@ -203,6 +206,23 @@ def test_keys_are_equal_exactly_when_scrapys_fingerprints_are(seed):
         )
         first = keys.setdefault(default_key(request)[0], number)
         assert first == prints.setdefault(fingerprint(request), number), request
+
+
+def test_plain_urls_are_as_canonical_as_w3lib_makes_them():
+    rng = random.Random(0)
+    labels = ["a", "B", "-", ".", "0", "127.1", "xn--", "xn--bcher-kva", "x" * 70, "0x7f"]
+    for _ in range(3000):
+        host = "".join(rng.choices(labels, k=rng.randint(1, 4)))
+        port = rng.choice(["", "", "", "", "", ":80", ":443", ":080", ":0", ":65535", ":"])
+        path = "".join(rng.choices("/.a~:@#", k=rng.randrange(5)))
+        url = f"{rng.choice(['http', 'https'])}://{host}{port}/{path}"
+        try:
+            expected = canonicalize_url(url), urlsplit(url).hostname
+        except ValueError:
+            with pytest.raises(ValueError):
+                canonical_and_host(url)
+        else:
+            assert canonical_and_host(url) == expected, url
 
 
 def test_a_shorter_path_reaches_a_request_that_is_not_queued_yet():

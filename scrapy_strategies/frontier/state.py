@@ -111,12 +111,13 @@ class Names(dict[str, int]):
     """Numbers for strings, in order of first use. Looking a new one up gives it the next."""
 
     def __init__(self, state: State, name: str) -> None:
-        self._blob = Blob(state, name)
+        self._blob, self._saved = Blob(state, name), state.saved
         self.names = [line.decode("unicode_escape") for line in self._blob.read().splitlines()]
         super().__init__((name, number) for number, name in enumerate(self.names))
 
     def __missing__(self, name: str) -> int:
         number = self[name] = len(self.names)
         self.names.append(name)
-        self._blob.write(name.encode("unicode_escape") + b"\n")
+        if self._saved:
+            self._blob.write(name.encode("unicode_escape") + b"\n")
         return number
