@@ -149,12 +149,12 @@ class LinkExtractor(LxmlLinkExtractor):
             if strip:
                 href = href.strip(_HTML_SPACE)
             head, _, fragment = href.partition("#")
-            if sieve and fragment and head in caught_heads:
-                sieve.caught += 1
-                continue
             # Links that differ only in a plain fragment share the work, through a stand-in.
             stem = None
             if fragment and not process and _PLAIN_FRAGMENT(fragment):
+                if sieve and head in caught_heads:
+                    sieve.caught += 1
+                    continue
                 if head not in stems:
                     url = resolve(head + "#x")
                     stems[head] = url[:-1] if url and url.endswith("#x") else None

@@ -13,7 +13,7 @@ from scrapy.spiders import Rule
 from scrapy_strategies import LinkExtractor, NewLinkExtractor, extractor
 from tests.spiders import Follow, Rules
 from tests.support import ONE_AT_A_TIME, STOCK, crawl, every_order, random_site, same_as_stock
-from tests.web import url
+from tests.web import Page, url
 
 STARTS = ["", "", "", "/", "//", "../", "../../../", "./", "?", "#", " ", "\n", "///", "\\", "."]
 STARTS += [
@@ -148,6 +148,21 @@ class FollowNew(Follow):
     def parse(self, response):
         yield self.item(response)
         yield from response.follow_all(self.links.extract_links(response))
+
+
+@ensureDeferred
+async def test_only_links_to_known_pages_are_left_out(web):
+    hrefs = ["A#one", "A#two", "B#one", "B#two", "C #x", "C #\t"]
+    web.pages = {"A": Page(body="".join(f'<a href="{href}">' for href in hrefs))}
+
+    class Listing(Follow):
+        def parse(self, response):
+            self.crawler.engine.crawl(Request(url("C%20"), lambda _: None))
+            links = NewLinkExtractor(strip=False).extract_links(response)
+            yield {"links": [link.url for link in links]}
+
+    (item,) = (await crawl(web, "Opic", Listing)).items
+    assert item["links"] == [url("B#one"), url("B#two"), url("C")]
 
 
 @every_order
