@@ -225,6 +225,20 @@ def test_plain_urls_are_as_canonical_as_w3lib_makes_them():
             assert canonical_and_host(url) == expected, url
 
 
+@pytest.mark.parametrize("linked", [True, False])
+def test_only_a_link_moves_a_page_to_the_top_of_the_stack(linked):
+    frontier = Frontier(strategy_of("DepthFirst"), Options(stop_at_coverage=1))
+    source = Visit(frontier.add_page("", "", None))
+    first, second = (frontier.add_page("", "", source) for _ in range(2))
+    for page in (first, second):
+        frontier.add_ticket(page, "", source)
+    source.links = {first: 1.0, second: 1.0}
+    frontier.add_links(source)
+    frontier.receive(second, [[0.0], [0.5]], linked)
+    assert frontier.scoring.seeded.seeded.rank[second] == 0.5
+    assert frontier.lease(frontier.peek()).page == (second if linked else first)
+
+
 def test_a_shorter_path_reaches_a_request_that_is_not_queued_yet():
     frontier = Frontier(Opic, Options())
     deep, shallow = (Visit(frontier.add_page("", "", None), depth=depth) for depth in (7, 1))

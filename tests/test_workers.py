@@ -233,6 +233,14 @@ def test_only_a_complete_job_has_full_coverage(cluster, web, budget):
     assert ("'strategy/coverage': 1.0," in cluster.log(0)) == (not budget)
 
 
+@pytest.mark.parametrize("coverage", ["", 1])
+def test_a_redirect_loop_across_sites_does_not_keep_the_job_going(cluster, web, coverage):
+    web.pages = {"A": ["b/P"], "b/P": redirect("c/Q"), "c/Q": redirect("b/P")}
+    cluster.start(order="Importance", STRATEGY_STOP_AT_COVERAGE=coverage)
+    cluster.finish()
+    assert web.fetched() == ["A", "b/P", "c/Q"]
+
+
 def test_a_job_of_format_1_opens_whole(cluster, web):
     """tests/fixtures/README.md says how the job was made."""
     for command in json.loads((ROOT / "tests/fixtures/redis-format-1.json").read_text()):

@@ -29,6 +29,7 @@ REQUEST, SHARE, CLAIM, VERDICT, SETTLED = range(5)
 _PRIVATE = 1 << 31
 _CLAIM_AGAIN_SECONDS = 1.0
 _UNKNOWN_DEPTH = 0xFFFFFFFF
+_FORWARDS_IN_A_ROW = 8
 
 
 def claimant_number(shard: str) -> int:
@@ -57,6 +58,7 @@ class SharedShard(StoredShard):
         self._outbox: defaultdict[str, list[list[Any]]] = defaultdict(list)
         self._earners: dict[int, int] = {}
         self._claimant = self.frontier.graph.pages.column("claimant", "I")
+        self._forwarded = self.frontier.graph.pages.column(None, "B")
         self._claims: dict[int, bool] = {}
         # Claims on start pages, which are made again for as long as another worker holds them.
         self._start_claims: dict[int, tuple[int, list[object]]] = {}
@@ -115,21 +117,21 @@ class SharedShard(StoredShard):
 
     def add_links(self, visit: Visit) -> None:
         super().add_links(visit)
-        flags, earners, depth = self.flags, self._earners, visit.depth + 1
+        flags, depth = self.flags, visit.depth + 1
         for page in visit.links:
             if flags[page] & (FOREIGN | REQUESTED) == FOREIGN:
-                earners[page] = min(depth, earners.get(page, depth))
+                self._owe(page, depth)
 
     def redirect(self, visit: Visit, target: int) -> None:
         super().redirect(visit, target)
         target = self.frontier.graph.resolve(target)
         if self.flags[target] & FOREIGN:
-            self._earners.setdefault(target, visit.depth)
+            self._owe(target, visit.depth)
 
     def send_shares(self, pages: list[int]) -> None:
         """Let the next parcel carry off what these foreign pages have earned."""
         for page in pages:
-            self._earners.setdefault(page, _UNKNOWN_DEPTH)
+            self._owe(page, _UNKNOWN_DEPTH)
 
     def parcel(self) -> Parcel | None:
         """Return what has changed, if anything. Call ``committed`` before asking again."""
@@ -172,6 +174,9 @@ class SharedShard(StoredShard):
                 self._set_claimant(self.index.find(*message), 0)
             else:
                 self._receive_request(kind, live_claimants, *message)
+
+    def _owe(self, page: int, depth: int) -> None:
+        self._earners[page] = min(depth, self._earners.get(page, depth))
 
     def _owner(self, key: bytes, site: str) -> str:
         options = self._plan.options
@@ -222,13 +227,17 @@ class SharedShard(StoredShard):
         if page < 0:
             return
         page = frontier.graph.resolve(page)
-        frontier.receive(page, shares)
+        frontier.receive(page, shares, linked=depth != _UNKNOWN_DEPTH)
         frontier.shorten(page, depth)
         if frontier.guard:
             frontier.guard.join(page, family)
         self._count_in_transit(-shares[-1][0])
         if self.flags[page] & FOREIGN:
-            self._earners.setdefault(page, depth)
+            # No shard sees all of a redirect loop across sites, so a share would circle for ever.
+            # Now and then one waits here for the next instead.
+            self._forwarded[page] = (self._forwarded[page] + 1) % _FORWARDS_IN_A_ROW
+            if self._forwarded[page]:
+                self._owe(page, depth)
 
     def _receive_request(
         self,

@@ -205,8 +205,8 @@ class Frontier:
             self.guard.join(target, self.guard.family[page])
         self.receive(graph.resolve(target), self.scoring.hand_over(page))
 
-    def receive(self, page: int, shares: Sequence[Sequence[float]]) -> None:
-        self.scoring.receive(page, shares)
+    def receive(self, page: int, shares: Sequence[Sequence[float]], linked: bool = True) -> None:
+        self.scoring.receive(page, shares, linked)
         self._move(page)
 
     def shorten(self, page: int, depth: int) -> None:

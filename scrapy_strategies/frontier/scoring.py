@@ -82,10 +82,12 @@ class Scoring:
         self._graph.pages.touch(page)
         return [each.hand_over(page) for each in self._all]
 
-    def receive(self, page: int, shares: Sequence[Sequence[float]]) -> None:
+    def receive(self, page: int, shares: Sequence[Sequence[float]], linked: bool = True) -> None:
+        """Shares that come without a new link are news only to those that recompute."""
         self._graph.pages.touch(page)
         for each, share in zip(self._all, shares, strict=True):
-            each.receive(page, share)
+            if linked or each.needs_links:
+                each.receive(page, share)
 
     def due(self) -> list[Strategy]:
         return [each for each in self._all if each.refresh_due()]
