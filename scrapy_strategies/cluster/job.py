@@ -121,12 +121,13 @@ class SharedJob(Job):
         if "starting" in self._overview.workers.values():
             return 0.0
         figures = self._overview.figures.values()
+        passed_on = sum(each.passed_on for each in figures)
         is_over = self._is_done and not self._has_local_work()
-        if is_over and any(each[2] for each in figures) and all(any(each[3:]) for each in figures):
+        if is_over and passed_on and all(each.is_complete for each in figures):
             return 1.0
         # Each start request may bring rank that its shard has not counted yet.
-        received = sum(each[1] for each in figures) + max(self.waiting_starts(), 0)
-        return fetched_share(received, sum(each[2] for each in figures))
+        received = sum(each.received for each in figures) + max(self.waiting_starts(), 0)
+        return fetched_share(received, passed_on)
 
     def states(self) -> list[State]:
         with self._server.reachable():
@@ -182,8 +183,8 @@ class SharedJob(Job):
             for entry, data in entries if name in self._held else ():
                 self._held[name].deliver(entry, data, live)
         # With no request left, moving rank would only keep the job from ending.
-        if self._circulation and any(each[0] for each in overview.figures.values()):
-            passed_on = [each[2] for each in overview.figures.values()]
+        if self._circulation and any(each.unfinished for each in overview.figures.values()):
+            passed_on = [each.passed_on for each in overview.figures.values()]
             self._circulation.work(list(self._held.values()), sum(passed_on) / len(passed_on))
         if not self._is_loading and self._shard_to_load() is not None:
             self._is_loading = True

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import redis
@@ -24,6 +24,16 @@ TIMEOUT_SECONDS = 5
 _MAIL_AT_ONCE = 50
 
 
+class Figures(NamedTuple):
+    """What a shard tells every worker about itself."""
+
+    unfinished: int
+    #: Seeded rank, for the job's coverage.
+    received: float
+    passed_on: float
+    is_complete: bool = False
+
+
 @dataclass
 class Parcel:
     """A shard's batch, with all that must be stored or sent together with it."""
@@ -36,7 +46,7 @@ class Parcel:
     read_up_to: str = ""
     #: The change in the number of waiting start requests.
     starts: int = 0
-    figures: list[float] | None = None
+    figures: Figures | None = None
 
 
 @dataclass
@@ -48,13 +58,12 @@ class Overview:
     workers: dict[str, str]
     owners: dict[str, str]
     serials: dict[str, int]
-    #: For each shard: unfinished requests, received and passed-on seeded rank, and if complete.
-    figures: dict[str, list[float]]
+    figures: dict[str, Figures]
     about: dict[str, str]
     mail: set[str]
 
     def busy_shards(self) -> set[str]:
-        unfinished = {shard for shard, figures in self.figures.items() if figures[0]}
+        unfinished = {shard for shard, figures in self.figures.items() if figures.unfinished}
         return unfinished | {shard for shard in self.mail if shard.isdigit()}
 
     def is_quiet(self) -> bool:
@@ -189,7 +198,7 @@ class RedisJob:
             workers,
             owners,
             {shard: int(serial) for shard, serial in serials.items()},
-            {shard: json.loads(text) for shard, text in figures.items()},
+            {shard: Figures(*json.loads(text)) for shard, text in figures.items()},
             about,
             {shard.decode() for shard in reply[6]},
         )

@@ -16,7 +16,7 @@ import msgpack
 from scrapy import Request
 
 from scrapy_strategies.cluster.codec import PlainCodec
-from scrapy_strategies.cluster.server import Parcel, RedisStore
+from scrapy_strategies.cluster.server import Figures, Parcel, RedisStore
 from scrapy_strategies.crawl.job import Plan
 from scrapy_strategies.crawl.shard import Placement, holds_browser_page
 from scrapy_strategies.frontier.graph import FOREIGN, LOST, REQUESTED, SEEN, Visit
@@ -156,7 +156,7 @@ class SharedShard(StoredShard):
             time, _, sequence = self.read_up_to.partition("-")
             parcel.read_up_to = f"{time}-{int(sequence) + 1}"
         unfinished = 0 if self.private else self.unfinished
-        parcel.figures = [unfinished, *self._seeded_sums(), self.frontier.is_complete()]
+        parcel.figures = Figures(unfinished, *self._seeded_sums(), self.frontier.is_complete())
         self._outbox.clear()
         self._reported, self._unfinished_reported = self.read_up_to, self.unfinished
         self._starts_mailed, self._starts_reported = 0, self.frontier.waiting_starts

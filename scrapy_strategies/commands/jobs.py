@@ -71,7 +71,7 @@ def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         raise StrategyError(
             "Name a job in Redis with --job NAME. To delete a JOBDIR job, delete its directory."
         )
-    server = redis_job(arguments, read_options(settings))
+    server = redis_job(arguments.job, read_options(settings))
     with server.reachable():
         if workers := server.live_workers():
             raise StrategyError(

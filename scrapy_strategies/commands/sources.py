@@ -29,8 +29,7 @@ class StoredJob:
     states: list[State]
 
 
-def redis_job(arguments: argparse.Namespace, options: Options) -> RedisJob:
-    name = str(arguments.job or options.job)
+def redis_job(name: str, options: Options) -> RedisJob:
     if not options.redis_url:
         raise StrategyError(
             f"To find the job {name!r}, put STRATEGY_REDIS_URL in the environment or the settings."
@@ -51,8 +50,8 @@ def stored_job(
         raise StrategyError(
             "Give either a path, or --job NAME with STRATEGY_REDIS_URL in the environment."
         )
-    if not arguments.source and (arguments.job or options.job):
-        return _shared_job(redis_job(arguments, options), logs)
+    if not arguments.source and (name := arguments.job or options.job):
+        return _shared_job(redis_job(name, options), logs)
     if not (directory := arguments.source or settings["JOBDIR"]):
         raise StrategyError("Say which crawl to read: give a path, or --job NAME for one in Redis.")
     state, notes = read_directory(Path(directory), logs)

@@ -6,6 +6,7 @@ import marshal
 import weakref
 from array import array
 from collections.abc import Iterable
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -50,9 +51,9 @@ def own_slots(cls: type[Request]) -> list[str]:
     return [name for base in bases for name in arg_to_iter(vars(base).get("__slots__"))]
 
 
-class _HarmlessCallbacks(dict[type[Request], set[object]]):
-    def __missing__(self, cls: type[Request]) -> set[object]:
-        return self.setdefault(cls, {None, *_engine.own_weakref_callbacks(cls)})
+@cache
+def _harmless_callbacks(cls: type[Request]) -> set[object]:
+    return {None, *_engine.own_weakref_callbacks(cls)}
 
 
 class _Block:
@@ -87,7 +88,6 @@ class PackedRequests:
         self._young: list[int] = []
         self._kinds: list[tuple[Any, ...]] = []
         self._kind_numbers: dict[tuple[Any, ...], int] = {}
-        self._harmless_callbacks = _HarmlessCallbacks()
 
     def put(self, ticket: int, request: Request) -> None:
         self._live[ticket] = request
@@ -150,7 +150,8 @@ class PackedRequests:
         if cookies or flags or getattr(request, "__dict__", None):
             raise _Mutable
         # A plugin may keep something for the request in a weak dictionary.
-        harmless = self._harmless_callbacks[type(request)]
+        cls: type = type(request)
+        harmless = _harmless_callbacks(cls)
         for reference in weakref.getweakrefs(request):
             if reference.__callback__ not in harmless:
                 raise _Mutable

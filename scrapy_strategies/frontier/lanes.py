@@ -205,6 +205,5 @@ class Lanes:
         return (tickets.priority[ticket], tickets.tier[ticket]), self._level[ticket]
 
     def _enter_level(self, barrier: Barrier, ticket: int) -> None:
-        tickets = self._tickets
-        level = self._level[ticket] = -self._strategy.scores[tickets.page[ticket]]
-        barrier.enter((tickets.priority[ticket], tickets.tier[ticket]), level)
+        self._level[ticket] = -self._strategy.scores[self._tickets.page[ticket]]
+        barrier.enter(*self._place(ticket))
