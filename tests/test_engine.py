@@ -115,6 +115,15 @@ async def test_the_middleware_goes_between_the_length_and_referer_middlewares(we
     assert crawler.get_spider_middleware(LinkGraphMiddleware)
 
 
+@ensureDeferred
+async def test_the_counter_skips_scrapys_wrapper_and_counts(web):
+    crawler = (await crawl(web, STOCK)).crawler
+    count = _engine.counter(crawler)
+    count("counted")
+    assert count is not crawler.stats.inc_value
+    assert crawler.stats.get_value("counted") == 1
+
+
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
