@@ -11,6 +11,7 @@ from scrapy_strategies.storage import journal, sqlite
 from scrapy_strategies.storage.journal import Journal
 from scrapy_strategies.storage.sqlite import SqliteStore
 from scrapy_strategies.storage.store import LINKS, STATE, Batch
+from tests.support import wait_until
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -32,6 +33,7 @@ def stores(request, tmp_path, monkeypatch):
     else:
         job = RedisJob(request.getfixturevalue("redis_server").url, "job")
         job.create({})
+        job.heartbeat("worker", "ready", 100, [], [])
         job.heartbeat("worker", "ready", 100, ["0"], [])
 
         @contextmanager
@@ -51,6 +53,15 @@ def test_what_is_committed_can_be_read(stores):
         assert list(other.frames(LINKS)) == [b"\xff"]
         assert dict(other.requests()) == {1: requests[1], 2: requests[2]}
         assert other.notes() == {"a": b"new", "b": b""}
+
+
+def test_a_worker_whose_lease_has_run_out_takes_no_shard(redis_server):
+    job = RedisJob(redis_server.url, "job")
+    job.create({})
+    job.heartbeat("worker", "ready", 0.01, [], [])
+    wait_until(lambda: not job.live_workers())
+    assert job.heartbeat("worker", "ready", 100, ["0"], []).owners == {}
+    assert job.heartbeat("worker", "ready", 100, ["0"], []).owners == {"0": "worker"}
 
 
 def contents(state):

@@ -30,8 +30,9 @@ for _, shard in ipairs(cjson.decode(ARGV[6])) do
     redis.call('HDEL', prefix .. 'owners', shard)
   end
 end
+-- A worker whose lease had run out chose these from a view of the job that is out of date.
 for _, shard in ipairs(cjson.decode(ARGV[5])) do
-  if not alive[redis.call('HGET', prefix .. 'owners', shard) or ''] then
+  if had_lease and not alive[redis.call('HGET', prefix .. 'owners', shard) or ''] then
     redis.call('HSET', prefix .. 'owners', shard, worker)
   end
 end
