@@ -16,14 +16,14 @@ import numpy as np
 import scrapy_strategies
 from benchmarks.harness import ORDERS, heading, row
 from benchmarks.sites import UNSEEN, graph_file
+from scrapy_strategies.analysis.baselines import Stack, oracle
+from scrapy_strategies.analysis.graph_file import read_graph
+from scrapy_strategies.analysis.measures import Yardstick
+from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.options import Options
-from scrapy_strategies.simulator.baselines import Stack, oracle
-from scrapy_strategies.simulator.measures import Yardstick
-from scrapy_strategies.simulator.replay import Replay
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.importance import Importance
-from scrapy_strategies.tables.graph_file import read_graph
-from scrapy_strategies.tables.web import Web
 from scrapy_strategies.urls import comparable_url, host_of_name
 
 STRATEGIES = {order: getattr(scrapy_strategies, f"{order}Scheduler").strategy for order in ORDERS}

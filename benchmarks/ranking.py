@@ -9,12 +9,12 @@ import numpy as np
 import scrapy_strategies
 from benchmarks.harness import ORDERS, crawl, heading, ours, rate, result, row, start
 from benchmarks.server import serving
-from scrapy_strategies.crawl.dispatch import WORK_SECONDS
+from scrapy_strategies.checkpoint.job import COMMIT_SECONDS
+from scrapy_strategies.checkpoint.journal import Journal
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.graph import LINK_LOGS
+from scrapy_strategies.graph.graph import LINK_LOGS
+from scrapy_strategies.lifecycle.dispatch import WORK_SECONDS
 from scrapy_strategies.options import Options
-from scrapy_strategies.storage.job import COMMIT_SECONDS
-from scrapy_strategies.storage.journal import Journal
 
 PAGES, LINKS = 1_000_000, 10
 

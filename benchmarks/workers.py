@@ -10,7 +10,7 @@ from benchmarks.harness import crawl, heading, ours, result, row, start_crawl, s
 from benchmarks.race import crawls
 from benchmarks.server import serving
 from benchmarks.sites import SITES, spider_arguments
-from scrapy_strategies.tables.graph_file import read_graph
+from scrapy_strategies.analysis.graph_file import read_graph
 from tests.redis_server import RedisServer
 
 ORDERS = ["Opic", "Importance"]

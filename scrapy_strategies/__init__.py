@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from scrapy_strategies.errors import StrategyError
     from scrapy_strategies.extractor import LinkExtractor, NewLinkExtractor
-    from scrapy_strategies.frontier.graph import Visit
+    from scrapy_strategies.graph.graph import Visit
     from scrapy_strategies.middleware import LinkGraphMiddleware
     from scrapy_strategies.scheduler import (
         BreadthFirstScheduler,
@@ -42,7 +42,7 @@ _HOMES = {
     "NewLinkExtractor": "extractor",
     "Strategy": "strategies.base",
     "StrategyError": "errors",
-    "Visit": "frontier.graph",
+    "Visit": "graph.graph",
 }
 
 

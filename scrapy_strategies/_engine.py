@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import weakref
 from collections.abc import AsyncIterator, Callable
-from functools import partial
-from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any, Protocol
 
 from pydispatch import dispatcher
-from scrapy import Request, Spider, signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter, _read_fingerprints
 from scrapy.exceptions import CloseSpider
-from scrapy.extensions.feedexport import FeedExporter, apply_uri_params
 from scrapy.extensions.spiderstate import SpiderState
-from scrapy.http import Headers
-from scrapy.link import Link
-from scrapy.linkextractors.lxmlhtml import (
-    LxmlLinkExtractor,
-    LxmlParserLinkExtractor,
-    _identity,
-    _name_matches,
-)
-from scrapy.spiders import CrawlSpider, Rule
-from scrapy.utils import decorators, httpobj, trackref
-from scrapy.utils import request as request_utils
+from scrapy.utils import decorators
 
 
 class LeaseEvents(Protocol):
@@ -156,114 +141,6 @@ def delay_deadline(request: Request) -> tuple[float, float] | None:
     return deadline
 
 
-#: These read several attributes of a request in one step, without creating the empty ones.
-request_parts = attrgetter("_headers", "_cookies", "_flags", "_cb_kwargs", "_meta")
-request_url_and_id = attrgetter("_url", "_id")
-request_shape = attrgetter(
-    *("priority", "parent_id", "_body"),
-    *("__class__", "callback", "errback", "method", "_encoding", "dont_filter"),
-)
-
-
-def build_request(
-    cls: type[Request],
-    url: str,
-    callback: Any,
-    errback: Any,
-    method: str,
-    encoding: str,
-    dont_filter: bool,
-    priority: int,
-    body: bytes,
-    headers: Any,
-    cookies: Any,
-    flags: Any,
-    cb_kwargs: dict[str, Any] | None,
-    meta: dict[str, Any] | None,
-    request_id: int,
-    parent_id: int | None,
-) -> Request:
-    """Build a request from the parts of an earlier one, which need no checking or escaping."""
-    request = cls.__new__(cls)
-    request._url = url
-    request.callback = callback
-    request.errback = errback
-    request.method = method
-    request._encoding = encoding
-    request.dont_filter = dont_filter
-    request.priority = priority
-    request._body = body
-    request._headers = None
-    if headers:
-        request._headers = built = dict.__new__(Headers)
-        built.encoding = encoding
-        dict.update(built, headers)
-    request._cookies = cookies
-    request._flags = flags
-    request._cb_kwargs = cb_kwargs
-    request._meta = meta
-    request._id = request_id
-    request.parent_id = parent_id
-    return request
-
-
-def own_weakref_callbacks(cls: type[Request]) -> set[object]:
-    """Return the callbacks of the weak references that Scrapy's caches hold to a request."""
-    caches: list[Any] = [
-        httpobj._entries_by_object,
-        request_utils._fingerprint_cache,
-        trackref.live_refs.setdefault(cls, weakref.WeakKeyDictionary()),
-    ]
-    return {cache._remove for cache in caches}
-
-
-def extractor_is_customised(extractor: LxmlLinkExtractor) -> bool:
-    """Whether the user has replaced a step of Scrapy's link extraction."""
-    steps = ("_link_allowed", "_process_links", "_extract_links")
-    cls, own = type(extractor), vars(extractor)
-    return type(extractor.link_extractor) is not LxmlParserLinkExtractor or any(
-        step in own or getattr(cls, step) is not getattr(LxmlLinkExtractor, step) for step in steps
-    )
-
-
-def crawl_rules(spider: Spider) -> list[Rule]:
-    """Return a CrawlSpider's own copies of its rules."""
-    return getattr(spider, "_rules", []) if isinstance(spider, CrawlSpider) else []
-
-
-def scanned_names(extractor: LxmlLinkExtractor) -> list[tuple[set[str], set[str]]]:
-    """Return the allowed and the denied names, of tags and then of attributes."""
-    scans = extractor.link_extractor.scan_tag, extractor.link_extractor.scan_attr
-    return [
-        (scan.args[0], scan.args[1])
-        if isinstance(scan, partial) and scan.func is _name_matches
-        else ({"*"}, set())
-        for scan in scans
-    ]
-
-
-def value_processor(extractor: LxmlLinkExtractor) -> Callable[[str], Any] | None:
-    process = extractor.link_extractor.process_attr
-    return None if process is _identity else process
-
-
-def scan_hrefs(extractor: LxmlLinkExtractor, root: Any) -> list[tuple[Any, str]]:
-    return [(element, value) for element, _, value in extractor.link_extractor._iter_links(root)]
-
-
-def passes_address_filters(extractor: LxmlLinkExtractor, url: str, schemes: set[str]) -> bool:
-    """Apply an extractor's filters on scheme, domain and file extension, and no others."""
-    filters: Any = SimpleNamespace(
-        allow_res=(),
-        deny_res=(),
-        restrict_text=(),
-        allow_domains=extractor.allow_domains,
-        deny_domains=extractor.deny_domains,
-        deny_extensions=extractor.deny_extensions,
-    )
-    return LxmlLinkExtractor._link_allowed(filters, Link(url), schemes)
-
-
 def restore_fingerprints(dupefilter: RFPDupeFilter, saved: bytes) -> None:
     """Give a dupefilter back what it wrote to its ``file``."""
     dupefilter._fingerprints.update(_read_fingerprints(saved))
@@ -279,28 +156,3 @@ def take_over_spider_state(
     extension._load_state = lambda spider: setattr(spider, "state", load())
     extension._persist_state = lambda spider: save()
     return True
-
-
-def feed_uri(exporter: FeedExporter, template: str) -> str:
-    """Return the URI that a feed would get if it were opened now."""
-    assert exporter.crawler.spider is not None
-    function = exporter.feeds[template]["uri_params"]
-    return apply_uri_params(template, exporter._get_uri_params(exporter.crawler.spider, function))
-
-
-def feed_storage(exporter: FeedExporter, uri: str, options: dict[str, Any]) -> Any:
-    return exporter._get_storage(uri, options)
-
-
-def watch_feed_storages(
-    exporter: FeedExporter, created: Callable[[Any, dict[str, Any]], None]
-) -> None:
-    """Show *created* each storage that the feeds make from now on, with its feed's options."""
-    get_storage = exporter._get_storage
-
-    def get_and_show(uri: str, feed_options: dict[str, Any]) -> Any:
-        storage = get_storage(uri, feed_options)
-        created(storage, feed_options)
-        return storage
-
-    exporter._get_storage = get_and_show  # type: ignore[method-assign]

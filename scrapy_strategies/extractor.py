@@ -18,9 +18,16 @@ from scrapy.utils.misc import rel_has_nofollow
 from scrapy.utils.python import unique
 from w3lib.url import canonicalize_url, safe_url_string
 
-from scrapy_strategies import _engine
-from scrapy_strategies.crawl.lease import EARLY_DROPS
-from scrapy_strategies.crawl.repeats import Sieve
+from scrapy_strategies.compat.extractor import (
+    crawl_rules,
+    extractor_is_customised,
+    passes_address_filters,
+    scan_hrefs,
+    scanned_names,
+    value_processor,
+)
+from scrapy_strategies.lifecycle.lease import EARLY_DROPS
+from scrapy_strategies.lifecycle.repeats import Sieve
 
 CACHE_SIZE = 50_000
 _HTML_SPACE = " \t\n\r\x0c"
@@ -92,7 +99,7 @@ class LinkExtractor(LxmlLinkExtractor):
         return extractor
 
     def _prepare(self) -> None:
-        self._tags, attributes = (_only(*names) for names in _engine.scanned_names(self))
+        self._tags, attributes = (_only(*names) for names in scanned_names(self))
         self._attribute = attributes[0] if attributes and len(attributes) == 1 else None
         self._joined: dict[tuple[str, str], str | None] = {}
         self._checked: dict[tuple[str, str], dict[str, str | None]] = {}
@@ -102,7 +109,7 @@ class LinkExtractor(LxmlLinkExtractor):
         return self._sifted_links(response, None)
 
     def _sifted_links(self, response: TextResponse, sieve: Sieve | None) -> list[Link]:
-        if _engine.extractor_is_customised(self):
+        if extractor_is_customised(self):
             links = super().extract_links(response)
             return [link for link in links if not (sieve and sieve.catches(link.url))]
         if self.restrict_xpaths:
@@ -120,7 +127,7 @@ class LinkExtractor(LxmlLinkExtractor):
         checked = self._cache(scheme, response.encoding)
         join = _Joiner(response.base_url, self._joined).join
         strip, once = self.link_extractor.strip, self.link_extractor.unique
-        process, allow, deny = _engine.value_processor(self), self.allow_res, self.deny_res
+        process, allow, deny = value_processor(self), self.allow_res, self.deny_res
         seen_hrefs: set[str] = set()
         seen_urls: set[str] = set()
         stems: dict[str, str | None] = {}
@@ -178,7 +185,7 @@ class LinkExtractor(LxmlLinkExtractor):
 
     def _hrefs(self, root: Any) -> Iterable[tuple[Any, str | None]]:
         if not self._tags or not self._attribute:
-            return _engine.scan_hrefs(self, root)
+            return scan_hrefs(self, root)
         tags = [*self._tags, *[f"{{{XHTML_NAMESPACE}}}{tag}" for tag in self._tags]]
         elements = list(root.iter(*tags))
         hrefs = map(etree._Element.get, elements, repeat(self._attribute.encode()))
@@ -201,7 +208,7 @@ class LinkExtractor(LxmlLinkExtractor):
             except ValueError:
                 return None
             url = urljoin(response.url, url)
-        return url if _engine.passes_address_filters(self, url, schemes) else None
+        return url if passes_address_filters(self, url, schemes) else None
 
 
 class NewLinkExtractor(LinkExtractor):
@@ -221,7 +228,7 @@ class NewLinkExtractor(LinkExtractor):
 
 def speed_up_rules(spider: Spider) -> bool:
     """Put our extractor behind each CrawlSpider rule that has Scrapy's. Return whether any has."""
-    rules = [r for r in _engine.crawl_rules(spider) if type(r.link_extractor) is LxmlLinkExtractor]
+    rules = [r for r in crawl_rules(spider) if type(r.link_extractor) is LxmlLinkExtractor]
     for rule in rules:
         rule.link_extractor = LinkExtractor.standing_in_for(rule.link_extractor)
     return bool(rules)

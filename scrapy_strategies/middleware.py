@@ -14,8 +14,8 @@ from scrapy.spidermiddlewares.start import StartSpiderMiddleware
 from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies import _engine
-from scrapy_strategies.crawl.lease import EARLY_DROPS
-from scrapy_strategies.crawl.repeats import Repeats
+from scrapy_strategies.lifecycle.lease import EARLY_DROPS
+from scrapy_strategies.lifecycle.repeats import Repeats
 
 # These neither drop a request nor change which page it is for.
 _HARMLESS = (RefererMiddleware, HttpErrorMiddleware, StartSpiderMiddleware, type(None))

@@ -16,18 +16,19 @@ from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
 from scrapy_strategies import _engine, cluster, middleware
-from scrapy_strategies.crawl.dispatch import Dispatcher
-from scrapy_strategies.crawl.exports import Exports
-from scrapy_strategies.crawl.intake import Intake, Origin
-from scrapy_strategies.crawl.job import Job, Plan
-from scrapy_strategies.crawl.keys import Keys
-from scrapy_strategies.crawl.progress import Progress
-from scrapy_strategies.crawl.repeats import STOCK_DUPEFILTERS, Repeats
-from scrapy_strategies.crawl.shard import Shard
+from scrapy_strategies.analysis.prior import load_prior
+from scrapy_strategies.checkpoint.job import SavedJob
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
+from scrapy_strategies.lifecycle.dispatch import Dispatcher
+from scrapy_strategies.lifecycle.exports import Exports
+from scrapy_strategies.lifecycle.intake import Intake, Origin
+from scrapy_strategies.lifecycle.job import Job, Plan
+from scrapy_strategies.lifecycle.keys import Keys
+from scrapy_strategies.lifecycle.progress import Progress
+from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, Repeats
+from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.settings import read_options, warn_of_leftovers
-from scrapy_strategies.storage.job import SavedJob
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.depth_first import DepthFirst
@@ -35,7 +36,6 @@ from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
-from scrapy_strategies.tables.prior import load_prior
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler, CrawlerRunner
 from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
-from scrapy_strategies.tables.web import Web, tidy_links
+from scrapy_strategies.analysis.web import Web, tidy_links
 from tests.spiders import Follow
 
 ROOT = Path(__file__).parent.parent

@@ -12,7 +12,7 @@ from scrapy.exceptions import DontCloseSpider
 from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies import LinkGraphMiddleware
-from scrapy_strategies.crawl import dispatch
+from scrapy_strategies.lifecycle import dispatch
 from tests.spiders import Follow, Rules
 from tests.support import ONE_AT_A_TIME, ORDERS, crawl, every_order, random_site, same_as_stock
 from tests.web import Page, graph, name, redirect, url

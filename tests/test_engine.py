@@ -16,6 +16,13 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.request import fingerprint
 
 from scrapy_strategies import LinkGraphMiddleware, _engine
+from scrapy_strategies.compat.extractor import (
+    extractor_is_customised,
+    passes_address_filters,
+    scan_hrefs,
+)
+from scrapy_strategies.compat.feeds import feed_storage, feed_uri
+from scrapy_strategies.compat.request import build_request, own_weakref_callbacks, request_parts
 from tests.spiders import Follow
 from tests.support import STOCK, crawl
 from tests.web import url
@@ -38,9 +45,9 @@ def test_a_built_request_has_every_slot_of_a_real_one():
         {"k": 2},
         7,
     )
-    headers, *parts = _engine.request_parts(real)
+    headers, *parts = request_parts(real)
     fields = ["PUT", "latin1", True, 3, b"x", dict(dict.items(headers)), *parts, real.id, 7]
-    built = _engine.build_request(scrapy.Request, real.url, print, repr, *fields)
+    built = build_request(scrapy.Request, real.url, print, repr, *fields)
     for name in set(scrapy.Request.__slots__) - {"__weakref__"}:
         assert getattr(built, name) == getattr(real, name), name
     assert vars(built.headers) == vars(real.headers)
@@ -50,7 +57,7 @@ def test_scrapys_own_weak_references_are_known():
     request = scrapy.Request(url("A"))
     fingerprint(request), urlparse_cached(request)
     callbacks = {each.__callback__ for each in weakref.getweakrefs(request)} - {None}
-    assert callbacks == _engine.own_weakref_callbacks(scrapy.Request)
+    assert callbacks == own_weakref_callbacks(scrapy.Request)
 
 
 def test_fingerprints_are_restored_from_what_the_dupefilter_wrote(tmp_path):
@@ -64,11 +71,9 @@ def test_fingerprints_are_restored_from_what_the_dupefilter_wrote(tmp_path):
 def test_extractor_steps():
     links = LinkExtractor(allow="never", deny_domains="b.test")
     root = HtmlResponse(url("A"), body=b'<a href="x">').selector.root
-    assert [href for _, href in _engine.scan_hrefs(links, root)] == ["x"]
-    assert not _engine.extractor_is_customised(links)
-    passes = [
-        _engine.passes_address_filters(links, url(x), {"http"}) for x in ("x", "b/x", "x.pdf")
-    ]
+    assert [href for _, href in scan_hrefs(links, root)] == ["x"]
+    assert not extractor_is_customised(links)
+    passes = [passes_address_filters(links, url(x), {"http"}) for x in ("x", "b/x", "x.pdf")]
     assert passes == [True, False, False]
 
 
@@ -87,9 +92,7 @@ async def test_the_running_engine(web, tmp_path):
                 "delay": _engine.default_delay(crawler.engine.downloader),
                 "deadline": _engine.delay_deadline(delayed)[0],
                 "flags": (_engine.is_aborting(crawler), _engine.is_inspection(crawler)),
-                "feed": _engine.feed_storage(
-                    exporter, _engine.feed_uri(exporter, template), options
-                ).path,
+                "feed": feed_storage(exporter, feed_uri(exporter, template), options).path,
             }
             slot.close()
             await asyncio.sleep(0)

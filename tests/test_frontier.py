@@ -11,21 +11,21 @@ from scrapy import Request
 from scrapy.utils.request import fingerprint
 from w3lib.url import canonicalize_url
 
-from scrapy_strategies.crawl.keys import default_key
+from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.analysis.web import Web, tidy_links
 from scrapy_strategies.frontier import lanes, queue
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.graph import Visit
 from scrapy_strategies.frontier.index import PageIndex
-from scrapy_strategies.frontier.state import State
+from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.graph.state import State
+from scrapy_strategies.lifecycle.keys import default_key
 from scrapy_strategies.options import Options
-from scrapy_strategies.simulator.replay import Replay
 from scrapy_strategies.strategies import flow
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
-from scrapy_strategies.tables.web import Web, tidy_links
 from scrapy_strategies.urls import canonical_and_host
 from tests.support import as_web, digraph, random_site, strategy_of
 

@@ -17,8 +17,8 @@ from scrapy.exceptions import CloseSpider
 from scrapy.http import JsonRequest
 
 from scrapy_strategies import StrategyError
-from scrapy_strategies.storage.snapshot import read_directory
-from scrapy_strategies.storage.sqlite import DATABASE
+from scrapy_strategies.checkpoint.snapshot import read_directory
+from scrapy_strategies.checkpoint.sqlite import DATABASE
 from tests.spiders import Counting, Follow, Lambdas, LambdaStart, StartUrls
 from tests.support import (
     ONE_AT_A_TIME,

@@ -7,11 +7,11 @@ import networkx as nx
 import pytest
 from pytest_twisted import ensureDeferred
 
+from scrapy_strategies.analysis.crawled import crawled_web
+from scrapy_strategies.analysis.graph_file import read_graph
+from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.options import Options
-from scrapy_strategies.simulator.replay import Replay
-from scrapy_strategies.storage.snapshot import read_directory
-from scrapy_strategies.tables.crawled import crawled_web
-from scrapy_strategies.tables.graph_file import read_graph
 from tests.support import (
     ONE_AT_A_TIME,
     ROOT,

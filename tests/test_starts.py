@@ -8,7 +8,7 @@ import scrapy
 from pytest_twisted import ensureDeferred
 from scrapy import signals
 
-from scrapy_strategies.crawl import starts
+from scrapy_strategies.lifecycle import starts
 from scrapy_strategies.strategies import breadth_first
 from tests.spiders import Follow, Rules
 from tests.support import ORDERS, crawl, every_order, same_as_stock

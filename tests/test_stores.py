@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import pytest
 
+from scrapy_strategies.checkpoint import journal, sqlite
+from scrapy_strategies.checkpoint.journal import Journal
+from scrapy_strategies.checkpoint.sqlite import SqliteStore
+from scrapy_strategies.checkpoint.store import LINKS, STATE, Batch
 from scrapy_strategies.cluster.server import RedisJob, RedisStore
-from scrapy_strategies.frontier.state import view
-from scrapy_strategies.storage import journal, sqlite
-from scrapy_strategies.storage.journal import Journal
-from scrapy_strategies.storage.sqlite import SqliteStore
-from scrapy_strategies.storage.store import LINKS, STATE, Batch
+from scrapy_strategies.graph.state import view
 from tests.support import wait_until
 
 

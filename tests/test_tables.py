@@ -8,8 +8,8 @@ import pytest
 from pytest_twisted import ensureDeferred
 
 from scrapy_strategies import StrategyError
-from scrapy_strategies.tables.graph_file import read_graph
-from scrapy_strategies.tables.prior import read_page_column
+from scrapy_strategies.analysis.graph_file import read_graph
+from scrapy_strategies.analysis.prior import read_page_column
 from tests.support import crawl, digraph, every_order, random_site
 from tests.web import Page, name, redirect, url
 

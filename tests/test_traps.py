@@ -4,8 +4,8 @@ import re
 import pytest
 from pytest_twisted import ensureDeferred
 
+from scrapy_strategies.analysis.replay import Replay
 from scrapy_strategies.options import Options
-from scrapy_strategies.simulator.replay import Replay
 from tests.support import (
     CLASSIC,
     ONE_AT_A_TIME,

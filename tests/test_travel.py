@@ -13,7 +13,7 @@ from scrapy.http import JsonRequest
 from scrapy.settings import Settings
 
 from scrapy_strategies import StrategyError
-from scrapy_strategies.cluster.codec import PlainCodec
+from scrapy_strategies.requests.plain import PlainCodec
 from tests.spiders import Follow
 from tests.web import url
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from scrapy_strategies.errors import StrategyError
 
 if TYPE_CHECKING:
-    from scrapy_strategies.crawl.job import Job, Plan
+    from scrapy_strategies.lifecycle.job import Job, Plan
 
 
 def require_extra() -> None:

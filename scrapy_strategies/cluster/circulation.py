@@ -12,9 +12,9 @@ from time import monotonic
 import numpy as np
 
 from scrapy_strategies.cluster.shard import SharedShard
-from scrapy_strategies.crawl.dispatch import WORK_SECONDS
-from scrapy_strategies.frontier.graph import FOREIGN, REQUESTED
-from scrapy_strategies.frontier.state import view
+from scrapy_strategies.graph.graph import FOREIGN, REQUESTED
+from scrapy_strategies.graph.state import view
+from scrapy_strategies.lifecycle.dispatch import WORK_SECONDS
 from scrapy_strategies.strategies.flow import DAMPING, SLICE_PAGES
 
 # Each pass stores a shard's ranks anew, so large shards get one less often.

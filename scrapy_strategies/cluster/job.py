@@ -17,20 +17,20 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from scrapy_strategies import _engine
+from scrapy_strategies.checkpoint.feeds import Feeds
+from scrapy_strategies.checkpoint.snapshot import read_state
 from scrapy_strategies.cluster.balance import balance
 from scrapy_strategies.cluster.circulation import Circulation
-from scrapy_strategies.cluster.codec import PlainCodec
 from scrapy_strategies.cluster.joining import join
 from scrapy_strategies.cluster.server import Overview, Parcel, RedisStore, is_permanent
 from scrapy_strategies.cluster.shard import SharedShard, claimant_number
-from scrapy_strategies.crawl.job import Job, Plan
-from scrapy_strategies.crawl.shard import Shard
-from scrapy_strategies.crawl.starts import StartReader
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.frontier.state import State
-from scrapy_strategies.storage.feeds import Feeds
-from scrapy_strategies.storage.snapshot import read_state
+from scrapy_strategies.graph.state import State
+from scrapy_strategies.lifecycle.job import Job, Plan
+from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.lifecycle.starts import StartReader
+from scrapy_strategies.requests.plain import PlainCodec
 from scrapy_strategies.strategies.flow import fetched_share
 
 logger = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 
 from scrapy_strategies.cluster.server import RedisJob
-from scrapy_strategies.crawl.job import Plan
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.scoring import signature
+from scrapy_strategies.lifecycle.job import Plan
 from scrapy_strategies.settings import is_set
 
 logger = logging.getLogger(__name__)

@@ -17,8 +17,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoPermissionError
 from redis.retry import Retry
 
+from scrapy_strategies.checkpoint.store import FORMAT_VERSION, STREAMS, Batch
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.storage.store import FORMAT_VERSION, STREAMS, Batch
 
 TIMEOUT_SECONDS = 5
 _MAIL_AT_ONCE = 50

@@ -15,15 +15,15 @@ from zlib import crc32
 import msgpack
 from scrapy import Request
 
-from scrapy_strategies.cluster.codec import PlainCodec
+from scrapy_strategies.checkpoint.shard import StoredShard
+from scrapy_strategies.checkpoint.start_ledger import start_key
+from scrapy_strategies.checkpoint.store import Batch
 from scrapy_strategies.cluster.server import Figures, Parcel, RedisStore
-from scrapy_strategies.crawl.job import Plan
-from scrapy_strategies.crawl.shard import Placement, holds_browser_page
-from scrapy_strategies.frontier.graph import FOREIGN, LOST, REQUESTED, SEEN, Visit
 from scrapy_strategies.frontier.tickets import START
-from scrapy_strategies.storage.shard import StoredShard
-from scrapy_strategies.storage.start_ledger import start_key
-from scrapy_strategies.storage.store import Batch
+from scrapy_strategies.graph.graph import FOREIGN, LOST, REQUESTED, SEEN, Visit
+from scrapy_strategies.lifecycle.job import Plan
+from scrapy_strategies.lifecycle.shard import Placement, holds_browser_page
+from scrapy_strategies.requests.plain import PlainCodec
 
 REQUEST, SHARE, CLAIM, VERDICT, SETTLED = range(5)
 _PRIVATE = 1 << 31

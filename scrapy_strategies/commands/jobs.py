@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from scrapy.settings import BaseSettings
 
+from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import redis_job, stored_job
-from scrapy_strategies.crawl.exports import check_distinct, export_path
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.graph import FETCHED, FOREIGN
-from scrapy_strategies.frontier.state import State, view
 from scrapy_strategies.frontier.tickets import POSTPONED
+from scrapy_strategies.graph.graph import FETCHED, FOREIGN
+from scrapy_strategies.graph.state import State, view
+from scrapy_strategies.lifecycle.exports import check_distinct, export_path
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options, read_table_path
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
-from scrapy_strategies.tables.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.urls import public_url
 
 

@@ -12,18 +12,18 @@ import numpy as np
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from scrapy_strategies.analysis import comparison
+from scrapy_strategies.analysis.crawled import crawled_web
+from scrapy_strategies.analysis.graph_file import read_graph
+from scrapy_strategies.analysis.prior import load_prior, read_page_column
+from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import stored_job
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options
-from scrapy_strategies.simulator import comparison
-from scrapy_strategies.simulator.replay import Replay
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.tables.crawled import crawled_web
-from scrapy_strategies.tables.graph_file import read_graph
-from scrapy_strategies.tables.prior import load_prior, read_page_column
-from scrapy_strategies.tables.web import Web
 from scrapy_strategies.urls import comparable_url
 
 BUILT_IN = [
@@ -71,7 +71,7 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     for reason, line in result.advice():
         print(f"\n{reason}:\n{line}")
     if arguments.html:
-        from scrapy_strategies.simulator.report import html_report
+        from scrapy_strategies.analysis.report import html_report
 
         page = html_report(result, Path(arguments.source or arguments.job or "the job").name)
         try:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from scrapy.settings import BaseSettings
 
 from scrapy_strategies import cluster
+from scrapy_strategies.checkpoint.snapshot import read_directory, read_state
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.frontier.graph import ALL_LOGS
-from scrapy_strategies.frontier.state import State
+from scrapy_strategies.graph.graph import ALL_LOGS
+from scrapy_strategies.graph.state import State
 from scrapy_strategies.options import Options
-from scrapy_strategies.storage.snapshot import read_directory, read_state
 
 if TYPE_CHECKING:
     from scrapy_strategies.cluster.server import RedisJob

@@ -7,11 +7,9 @@ from itertools import islice
 
 import numpy as np
 
-from scrapy_strategies.frontier.graph import FETCHED, LOST, REQUESTED, SEED, Graph, Visit
 from scrapy_strategies.frontier.lanes import Lanes
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.scoring import Scoring, logs_needed
-from scrapy_strategies.frontier.state import State, view
 from scrapy_strategies.frontier.tickets import (
     FIRST,
     OPEN,
@@ -25,6 +23,8 @@ from scrapy_strategies.frontier.tickets import (
     Tickets,
 )
 from scrapy_strategies.frontier.traps import TrapGuard
+from scrapy_strategies.graph.graph import FETCHED, LOST, REQUESTED, SEED, Graph, Visit
+from scrapy_strategies.graph.state import State, view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 

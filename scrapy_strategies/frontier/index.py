@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_strategies.frontier.state import Table, view
+from scrapy_strategies.graph.state import Table, view
 
 KEY_BYTES = 16
 _HALVES = struct.Struct("<QQ")

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_strategies.frontier.barrier import Barrier
-from scrapy_strategies.frontier.graph import Graph
 from scrapy_strategies.frontier.queue import Gate, Queue, SlotQueue
 from scrapy_strategies.frontier.site_queue import SiteQueue
-from scrapy_strategies.frontier.state import view
 from scrapy_strategies.frontier.tickets import (
     POSTPONED,
     PRIORITY_SHIFT,
@@ -22,6 +20,8 @@ from scrapy_strategies.frontier.tickets import (
     TURN,
     Tickets,
 )
+from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.state import view
 from scrapy_strategies.strategies.base import Strategy
 
 SLICE_TICKETS = 8192

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from scrapy_strategies.frontier.graph import (
+from scrapy_strategies.graph.graph import (
     ALL_LOGS,
     FETCHED,
     FOREIGN,
@@ -13,7 +13,7 @@ from scrapy_strategies.frontier.graph import (
     Graph,
     Visit,
 )
-from scrapy_strategies.frontier.state import State
+from scrapy_strategies.graph.state import State
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
 from scrapy_strategies.strategies.seeded import SeededRank

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_strategies.frontier.state import Names, State, view
+from scrapy_strategies.graph.state import Names, State, view
 
 # Tiers order the tickets of one priority. TURN is a lane of its own, served in alternation.
 FIRST, SCORED, POSTPONED, TURN = range(4)

@@ -11,7 +11,7 @@ import re
 from collections import defaultdict
 from zlib import crc32
 
-from scrapy_strategies.frontier.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph, Visit
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)

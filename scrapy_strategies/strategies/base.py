@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from scrapy_strategies.frontier.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph, Visit
 from scrapy_strategies.options import Options
 
 #: Saved tables and columns whose names start with this belong to the strategy.

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scrapy_strategies.frontier.graph import FETCHED, Graph, Visit
-from scrapy_strategies.frontier.state import view
+from scrapy_strategies.graph.graph import FETCHED, Graph, Visit
+from scrapy_strategies.graph.state import view
 from scrapy_strategies.strategies.base import PREFIX
 
 DAMPING = 0.85

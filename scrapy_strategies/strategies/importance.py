@@ -17,8 +17,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from zlib import crc32
 
-from scrapy_strategies.frontier.graph import FETCHED, Graph, Visit
-from scrapy_strategies.frontier.state import view
+from scrapy_strategies.graph.graph import FETCHED, Graph, Visit
+from scrapy_strategies.graph.state import view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX
 from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, SLICE_PAGES, Flow

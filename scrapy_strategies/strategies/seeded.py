@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from scrapy_strategies.frontier.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.flow import Flow, fetched_share, refresh_interval

@@ -1,0 +1,127 @@
+"""One crawl of a graph, in simulated time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from heapq import heappop, heappush
+from itertools import count
+
+from scrapy_strategies.analysis.web import Web
+from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.tickets import PAID, START
+from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.options import Options
+from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.urls import host_of_name, site_of
+
+_REDIRECT_PRIORITY = 2
+
+
+class Replay:
+    """Iterating gives the pages in fetch order. Each fetch takes *latency* seconds."""
+
+    def __init__(
+        self,
+        web: Web,
+        strategy: type[Strategy],
+        options: Options,
+        prior: Mapping[str, float] | None = None,
+        *,
+        concurrency: int = 1,
+        per_host: int = 8,
+        delay: float = 0.0,
+        latency: float = 0.2,
+    ) -> None:
+        if not (options.trap_guard or (options.trap_guard is None and strategy.guards_traps)):
+            options = replace(options, trap_guard=False)  # nobody is there to be warned
+        self.frontier = Frontier(strategy, options, prior=prior)
+        self._web = web
+        self._options = options
+        self._concurrency, self._per_host = concurrency, per_host
+        self._delay, self._latency = delay, latency
+        self._number = [-1] * len(web)  # the frontier's number for each page of the graph
+        self._page: list[int] = []
+        self._now = 0.0
+        self._active: dict[str, int] = {}
+        self._free_at: dict[str, float] = {}
+        self._resting: list[tuple[float, str]] = []
+        for page in dict.fromkeys(web.starts):
+            self.frontier.seed(self._add(page, None, START))
+
+    def __iter__(self) -> Iterator[int]:
+        return self._one_at_a_time() if self._concurrency == 1 else self._overlapping()
+
+    def _one_at_a_time(self) -> Iterator[int]:
+        frontier = self.frontier
+        while (ticket := frontier.peek()) or frontier.interrupted:
+            if ticket:
+                visit = frontier.lease(ticket)
+                yield self._page[visit.page]
+                self._finish(visit)
+                if self._is_covered():
+                    return
+
+    def _overlapping(self) -> Iterator[int]:
+        frontier, slots = self.frontier, self.frontier.tickets.slots.names
+        downloads: list[tuple[float, int, str, Visit]] = []
+        numbers = count()
+        while not self._is_covered():
+            while len(downloads) < self._concurrency and (ticket := frontier.peek(self._can_start)):
+                host = slots[frontier.tickets.slot[ticket]]
+                visit = frontier.lease(ticket)
+                self._active[host] = self._active.get(host, 0) + 1
+                if self._delay:
+                    self._free_at[host] = self._now + self._delay
+                    heappush(self._resting, (self._free_at[host], host))
+                heappush(downloads, (self._now + self._latency, next(numbers), host, visit))
+                yield self._page[visit.page]
+            if frontier.interrupted:
+                continue
+            if self._resting and (not downloads or self._resting[0][0] < downloads[0][0]):
+                self._now, host = heappop(self._resting)
+            elif downloads:
+                self._now, _, host, visit = heappop(downloads)
+                self._active[host] -= 1
+                self._finish(visit)
+            else:
+                return
+            frontier.lanes.release(host)
+
+    def _can_start(self, host: str) -> bool:
+        return (
+            self._active.get(host, 0) < self._per_host and self._free_at.get(host, 0) <= self._now
+        )
+
+    def _is_covered(self) -> bool:
+        target, seeded = self._options.stop_at_coverage, self.frontier.scoring.seeded
+        return bool(target and seeded and seeded.coverage() >= target)
+
+    def _finish(self, visit: Visit) -> None:
+        frontier, web, number = self.frontier, self._web, self._number
+        page = self._page[visit.page]
+        visit.url = web.urls[page]
+        if page in web.redirects:
+            target = web.redirects[page]
+            if number[target] < 0:
+                self._add(target, visit, PAID, _REDIRECT_PRIORITY)
+            frontier.redirect(visit, number[target])
+        else:
+            links = visit.links
+            for target in web.links(page):
+                if (known := number[target]) < 0:
+                    known = self._add(target, visit, 0)
+                links[known] = 1.0
+            frontier.add_links(visit)
+            frontier.finish_work()
+        frontier.end_lease(visit)
+
+    def _add(self, page: int, source: Visit | None, flags: int, priority: int = 0) -> int:
+        url = self._web.urls[page]
+        host = host_of_name(url)
+        number = self.frontier.add_page(url, site_of(host, self._options.site), source)
+        self._number[page] = number
+        self._page.append(page)
+        depth = source.depth + (not priority) if source else 0
+        self.frontier.add_ticket(number, host, source, priority, depth, flags)
+        return number

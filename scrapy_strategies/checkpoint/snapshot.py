@@ -1,0 +1,34 @@
+"""Reading a stored job without running it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from scrapy_strategies.checkpoint.journal import Journal
+from scrapy_strategies.checkpoint.sqlite import DATABASE, SqliteStore
+from scrapy_strategies.checkpoint.store import Store
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.graph.graph import ALL_LOGS
+from scrapy_strategies.graph.state import State
+
+
+def read_state(store: Store, logs: frozenset[str] = ALL_LOGS) -> State:
+    journal = Journal(store)
+    journal.load_logs(logs)
+    return journal.state
+
+
+def read_directory(
+    directory: Path, logs: frozenset[str] = ALL_LOGS
+) -> tuple[State, dict[str, bytes]]:
+    """Return the state and the notes of a job, which may be running."""
+    store = SqliteStore(directory)
+    if not directory.exists():
+        raise StrategyError(f"{directory} does not exist.")
+    if not store.path.is_file():
+        raise StrategyError(
+            f"{directory} is not a job directory: it has no {DATABASE}. Give the JOBDIR of a crawl "
+            "that ran with one of these schedulers."
+        )
+    with store.reading():
+        return read_state(store, logs), store.notes()

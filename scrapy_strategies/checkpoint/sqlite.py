@@ -1,0 +1,209 @@
+"""A job directory: one SQLite database, and a lock."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from scrapy_strategies.checkpoint.store import FORMAT_VERSION, STATE, Batch
+from scrapy_strategies.errors import StrategyError
+
+DATABASE = "strategies.sqlite3"
+LOCK = "strategies.lock"
+_APPLICATION_ID = 0x53535452
+_SCHEMA = f"""
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE frames (id INTEGER PRIMARY KEY, stream TEXT NOT NULL, data BLOB NOT NULL);
+    CREATE INDEX frames_by_stream ON frames (stream, id);
+    CREATE TABLE requests (ticket INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE notes (name TEXT PRIMARY KEY, data BLOB NOT NULL);
+    PRAGMA journal_mode = WAL;
+"""
+# After each statement the writing thread waits its turn for the GIL, so statements are few.
+_ROWS_AT_ONCE = 2000
+_CHECKSUM_OF_SEALED = zlib.crc32(bytes(4))
+
+
+def _seal(data: bytes) -> bytes:
+    return data + zlib.crc32(data).to_bytes(4, "little")
+
+
+def _unseal(sealed: bytes) -> bytes:
+    if type(sealed) is not bytes or zlib.crc32(sealed) != _CHECKSUM_OF_SEALED:
+        raise sqlite3.DatabaseError("a checksum does not match")
+    return sealed[:-4]
+
+
+class SqliteStore:
+    """Changes nothing on disk until ``begin_writing``."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.path = directory / DATABASE
+        self._reader: sqlite3.Connection | None = None
+        self._writer: sqlite3.Connection | None = None
+        self._lock: FileLock | None = None
+        self._made_lock = False
+
+    def lock(self) -> None:
+        if not self.path.exists() and any(
+            (self.directory / name).exists() for name in ("requests.queue", "spider.state")
+        ):
+            raise StrategyError(
+                f"JOBDIR {self.directory} holds a job of Scrapy's own scheduler. Finish it with "
+                "that scheduler, or choose a new directory."
+            )
+        path = self.directory / LOCK
+        made = not path.exists()
+        lock = FileLock(path, mode=0o600, thread_local=False)
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StrategyError(
+                f"JOBDIR {self.directory} is in use by another process. Stop that one first, or "
+                "choose another directory."
+            ) from None
+        except FileExistsError:
+            raise StrategyError(f"JOBDIR {self.directory} is a file, not a directory.") from None
+        except OSError as error:
+            raise StrategyError(f"JOBDIR {self.directory} cannot be used: {error}.") from None
+        self._lock, self._made_lock = lock, made
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Read one consistent version of the job, even while another process writes to it."""
+        # With no write-ahead log there is no writer, and opening must not leave one behind.
+        mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
+        uri = f"{self.path.absolute().as_uri()}?{mode}"
+        try:
+            with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as self._reader:
+                self._reader.execute("BEGIN")
+                self._check_format(self._reader)
+                yield
+        except (sqlite3.DatabaseError, zlib.error, UnicodeDecodeError) as error:
+            if not os.access(self.path, os.R_OK):
+                raise StrategyError(f"{self.path} can be read only by its owner.") from None
+            raise self.damaged(str(error)) from None
+        finally:
+            self._reader = None
+
+    def damaged(self, cause: str) -> StrategyError:
+        return StrategyError(
+            f"{self.path} is damaged ({cause}). Restore a copy, or choose a new JOBDIR."
+        )
+
+    def verify(self) -> tuple[int, int]:
+        """Check what a resume does not load. Return the requests' number and sum of tickets."""
+        (verdict,) = self._query("PRAGMA integrity_check(frames)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        for (data,) in self._query("SELECT data FROM frames WHERE stream != ?", STATE):
+            _unseal(data)
+        # One pass, since a large job does not fit in the file cache.
+        count = total = 0
+        cursor = self._query("SELECT ticket, ifnull(CAST(data AS BLOB), x'') FROM requests")
+        while rows := cursor.fetchmany(500):
+            tickets, blobs = zip(*rows, strict=True)
+            if set(map(zlib.crc32, blobs)) != {_CHECKSUM_OF_SEALED}:
+                raise sqlite3.DatabaseError("a checksum does not match")
+            count, total = count + len(rows), total + sum(tickets)
+        return count, total
+
+    def frames(self, stream: str) -> Iterator[bytes]:
+        for (data,) in self._query("SELECT data FROM frames WHERE stream = ? ORDER BY id", stream):
+            yield zlib.decompress(_unseal(data))
+
+    def requests(self) -> Iterator[tuple[int, bytes]]:
+        for ticket, data in self._query("SELECT ticket, data FROM requests"):
+            yield ticket, _unseal(data)
+
+    def request(self, ticket: int) -> bytes:
+        rows = self._query("SELECT data FROM requests WHERE ticket = ?", ticket).fetchall()
+        return _unseal(rows[0][0])
+
+    def notes(self) -> dict[str, bytes]:
+        return {name: _unseal(data) for name, data in self._query("SELECT name, data FROM notes")}
+
+    def begin_writing(self) -> None:
+        if not self.path.exists():
+            # Built aside, so that a database without its tables can only be a damaged one.
+            new = self.path.with_suffix(".new")
+            new.unlink(missing_ok=True)
+            new.touch(mode=0o600)
+            with closing(sqlite3.connect(new)) as connection:
+                connection.executescript(_SCHEMA)
+            new.replace(self.path)
+        # A cached statement would hold on to thousands of rows.
+        self._writer = sqlite3.connect(
+            self.path, isolation_level=None, check_same_thread=False, cached_statements=0
+        )
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+        self._reader = sqlite3.connect(self.path, isolation_level=None)
+        self._made_lock = False
+
+    def commit(self, batch: Batch) -> None:
+        assert self._writer is not None
+        frames = [
+            (stream, zlib.compress(frame, 1))
+            for stream, each in batch.frames.items()
+            for frame in each
+        ]
+        with self._writer as writer:
+            writer.execute("BEGIN IMMEDIATE")
+            if batch.obsolete:
+                oldest = "SELECT id FROM frames WHERE stream = ? ORDER BY id LIMIT ?"
+                writer.execute(
+                    f"DELETE FROM frames WHERE id IN ({oldest})", (STATE, batch.obsolete)
+                )
+            self._insert("frames (stream, data)", frames)
+            self._insert("requests", list(batch.added.items()))
+            self._insert("notes", list(batch.notes.items()))
+            if batch.removed:
+                writer.execute(
+                    "DELETE FROM requests WHERE ticket IN (SELECT value FROM json_each(?))",
+                    (json.dumps(batch.removed),),
+                )
+
+    def close(self) -> None:
+        for connection in (self._reader, self._writer):
+            if connection is not None:
+                connection.close()
+        self._reader = self._writer = None
+        if self._lock is not None:
+            self._lock.release()
+            if self._made_lock:
+                (self.directory / LOCK).unlink(missing_ok=True)
+            self._lock = None
+
+    def _query(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        assert self._reader is not None
+        return self._reader.execute(sql, parameters)
+
+    def _insert(self, table: str, rows: list[tuple[str, bytes]] | list[tuple[int, bytes]]) -> None:
+        assert self._writer is not None
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            self._writer.execute(
+                f"INSERT OR REPLACE INTO {table} VALUES {','.join(['(?,?)'] * len(some))}",
+                [value for name, data in some for value in (name, _seal(data))],
+            )
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is not a job database")
+        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version != FORMAT_VERSION:
+            raise StrategyError(
+                f"JOBDIR {self.directory} has format {version}, and this release reads format "
+                f"{FORMAT_VERSION}. Upgrade scrapy-strategies, or choose a new directory."
+            )

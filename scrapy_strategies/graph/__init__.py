@@ -1,0 +1,1 @@
+"""The link graph as numbers in flat arrays. Nothing here imports Scrapy."""

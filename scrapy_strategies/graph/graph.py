@@ -1,0 +1,152 @@
+"""The link graph as far as the crawl has seen it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from scrapy_strategies.graph.state import Names, State
+
+# Bits of Graph.flags.
+SEEN = 1  # the dupefilter would drop another request for it
+FETCHED = 2  # its links have been counted
+SEED = 4  # a start page
+FOREIGN = 8  # another shard of a shared crawl owns it
+OFFSITE = 16  # let in by allow_offsite, so that a repeat needs Scrapy's own check
+LOST = 32  # its request could not be saved, and is expected again
+REQUESTED = 64  # it has had a ticket
+
+LINK_LOGS = frozenset({"sources", "degrees", "targets", "weights"})
+ALL_LOGS = LINK_LOGS | {"urls", "fetches"}
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One fetch of a page, from the moment its request is handed out."""
+
+    page: int
+    #: The page's score when it was handed out.
+    score: float = 0.0
+    depth: int = 0
+    url: str = ""
+    #: The pages that it links to, in the order yielded, each with its weight.
+    links: dict[int, float] = field(default_factory=dict)
+    #: Whether any link has a weight other than 1.
+    weighted: bool = False
+    ticket: int = 0
+    #: The pages that no earlier page linked to, with their URLs.
+    found: list[tuple[int, str]] = field(default_factory=list)
+    #: Whether the page asked for itself again, as a retry or a poll does.
+    repeated: bool = False
+
+
+class Graph:
+    """Pages are numbered from 0 in order of discovery, and so are sites."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.pages = state.table("pages")
+        self.flags = self.pages.column("flags", "B")
+        #: The site of each page.
+        self.site = self.pages.column("site", "I", fixed=True)
+        self.sites = Names(state, "site_names")
+        self.site_table = state.table("sites")
+        #: How many pages of each site are waiting.
+        self.waiting = self.site_table.column(None, "I")
+        #: How many pages have been fetched, and how many links they have.
+        self.counts: dict[str, int] = state.values.setdefault("counts", {"fetched": 0, "links": 0})
+
+        # Row n of sources and degrees is the n-th fetched page; its links follow in targets.
+        self.sources = state.log("sources", "I")
+        self.degrees = state.log("degrees", "I")
+        self.targets = state.log("targets", "I")
+        # From the first link with a weight on, each link's weight over its page's mean.
+        self.weights = state.log("weights", "f")
+        self._urls = state.log("urls", "B")
+        self._fetches = state.log("fetches", "I")
+        self._logs_links = state.saved or "targets" in state.kept
+        self._logs_pages = state.saved or "urls" in state.kept
+
+        self._moves = state.table("redirects")
+        self._moved_from = self._moves.column("page", "I", fixed=True)
+        self._moved_to = self._moves.column("target", "I", fixed=True)
+        moves = {self._moved_from[row]: self._moved_to[row] for row in range(self._moves.size)}
+        self.redirects: dict[int, int] = {old: new for old, new in moves.items() if old != new}
+
+    def __len__(self) -> int:
+        return self.pages.size
+
+    def add_page(self, url: str, site: str) -> int:
+        page = self.pages.add_row()
+        number = self.site[page] = self.sites[site]
+        if number == self.site_table.size:
+            self.site_table.add_row()
+        if self._logs_pages:
+            self._urls.frombytes(url.replace("\n", "%0A").encode(errors="replace") + b"\n")
+        return page
+
+    def mark(self, page: int, flag: int) -> None:
+        self.flags[page] |= flag
+        self.pages.touch(page)
+
+    def add_links(self, visit: Visit) -> None:
+        page, links = visit.page, visit.links
+        self.mark(page, FETCHED)
+        if page in self.redirects:
+            self.redirect(page, page)
+        if self._logs_links:
+            self.sources.append(page)
+            self.degrees.append(len(links))
+            self.targets.extend(links)
+            if visit.weighted or "first_weighted" in self.counts:
+                self.counts.setdefault("first_weighted", self.counts["links"])
+                mean = sum(links.values()) / (len(links) or 1) or 1.0
+                self.weights.extend([weight / mean for weight in links.values()])
+        self.counts["fetched"] += 1
+        self.counts["links"] += len(links)
+
+    def add_fetch(self, page: int, status: int, items: int) -> None:
+        if self._logs_pages:
+            self._fetches.extend((page, status, items))
+
+    def redirect(self, page: int, target: int) -> None:
+        """Count later links to *page* for *target*; for itself again if they are the same."""
+        row = self._moves.add_row()
+        self._moved_from[row], self._moved_to[row] = page, target
+        if page == target:
+            del self.redirects[page]
+        else:
+            self.redirects[page] = target
+
+    def resolve(self, page: int) -> int:
+        while page in self.redirects:
+            page = self.redirects[page]
+        return page
+
+    def path(self, page: int) -> Iterator[int]:
+        """Yield *page* and each page that it redirects to in turn."""
+        yield page
+        while page in self.redirects:
+            page = self.redirects[page]
+            yield page
+
+    def urls(self) -> list[str]:
+        """Return the URL of each page, if that log is kept."""
+        return self._urls.tobytes().decode().split("\n")[:-1]
+
+    def fetches(self) -> Iterator[tuple[int, int, int]]:
+        """Yield the page, HTTP status and item count of each fetch, if that log is kept."""
+        numbers = iter(self._fetches)
+        return zip(numbers, numbers, numbers, strict=True)
+
+    def links(self) -> Iterator[tuple[int, dict[int, float]]]:
+        """Yield each fetched page with its links, if those logs are kept."""
+        start = 0
+        first_weighted = self.counts.get("first_weighted", len(self.targets))
+        for page, degree in zip(self.sources, self.degrees, strict=True):
+            targets = self.targets[start : start + degree]
+            if (offset := start - first_weighted) < 0:
+                yield page, dict.fromkeys(targets, 1.0)
+            else:
+                yield page, dict(zip(targets, self.weights[offset : offset + degree], strict=True))
+            start += degree

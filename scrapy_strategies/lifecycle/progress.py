@@ -1,0 +1,71 @@
+"""The ``strategy/*`` stats and the periodic log line."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from scrapy.utils.asyncio import create_looping_call
+
+from scrapy_strategies.lifecycle.job import Job
+
+logger = logging.getLogger(__name__)
+
+UPDATE_SECONDS = 1.0
+
+
+class Progress:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._loops: list[tuple[Any, float]] = [(create_looping_call(self._update), UPDATE_SECONDS)]
+        if interval := job.plan.crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+            self._loops.append((create_looping_call(self._log), interval))
+
+    def open(self) -> None:
+        self._update()
+        for loop, interval in self._loops:
+            loop.start(interval, now=False)
+
+    def close(self) -> None:
+        for loop, _ in self._loops:
+            if loop.running:
+                loop.stop()
+        self._update()
+        scorings = [shard.frontier.scoring for shard in self._job.shards]
+        if any(each.unrecalled for each in scorings) and not any(
+            each.recalled for each in scorings
+        ):
+            logger.warning("STRATEGY_PRIOR lists none of the pages that this run has found.")
+
+    def _update(self) -> dict[str, float]:
+        frontiers = [shard.frontier for shard in self._job.shards]
+        figures: dict[str, float] = {
+            "fetched": sum(each.graph.counts["fetched"] for each in frontiers),
+            "waiting": sum(each.waiting for each in frontiers),
+            "sites": len(frontiers[0].graph.sites) if len(frontiers) == 1 else self._own_sites(),
+            "links": sum(each.graph.counts["links"] for each in frontiers),
+        }
+        occasional = {
+            "recomputations": sum(each.refreshes for each in frontiers),
+            "over_budget": sum(each.shelved for each in frontiers),
+            "traps": sum(each.guard.suspected for each in frontiers if each.guard),
+        }
+        figures |= {name: value for name, value in occasional.items() if value}
+        if (coverage := self._job.coverage()) is not None:
+            figures["coverage"] = coverage
+        for name, value in figures.items():
+            self._job.plan.crawler.stats.set_value(f"strategy/{name}", value)
+        return figures
+
+    def _own_sites(self) -> int:
+        """Count only the sites fetched from: a shard also knows those that it links to."""
+        return sum(shard.frontier.fetched_sites() for shard in self._job.shards)
+
+    def _log(self) -> None:
+        figures = self._update()
+        logger.info(
+            "Frontier: %(fetched)d fetched, %(waiting)d waiting, %(sites)d sites, %(links)d links"
+            + (", coverage at least %(coverage).3f" if "coverage" in figures else ""),
+            figures,
+            extra={"spider": self._job.plan.spider},
+        )

@@ -1,0 +1,1 @@
+"""Where requests wait: packed in memory, or encoded for a store."""

@@ -1,1 +1,0 @@
-"""Replaying a link graph through the real frontier, to see what each order would do."""

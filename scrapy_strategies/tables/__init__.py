@@ -1,1 +1,0 @@
-"""Link graphs and page tables: as files, and whole in memory."""
