@@ -36,8 +36,8 @@ class Probe:
         crawler.engine = ExecutionEngine(crawler)
         await crawler.engine.open_spider_async(close_if_idle=False)
         self.scheduler = crawler.engine.scheduler
-        self.tracker = getattr(self.scheduler, "_tracker", None)
-        if self.tracker:
+        self.finisher = getattr(self.scheduler, "_finisher", None)
+        if self.finisher:
             async for _ in crawler.engine._start:
                 pass
         self.made = 0
@@ -64,7 +64,7 @@ class Probe:
             began = self.clock()
             while requests:
                 self.scheduler.enqueue_request(requests.pop())
-            if self.tracker:
+            if self.finisher:
                 self.scheduler._job.peek(None)  # sorts them in, as the engine's next call would
             await asyncio.sleep(0)
             seconds += self.clock() - began
@@ -77,8 +77,9 @@ class Probe:
             asked = self.clock()
             request = self.scheduler.next_request()
             taking += self.clock() - asked
-            if self.tracker:
-                self.tracker.downloaded(request, self.response)()
+            if self.finisher:
+                self.finisher.downloaded(request, self.response)
+                self.finisher.finished(request)
             if not done % (count // 100):
                 self.report(STEP)
                 await asyncio.sleep(0)

@@ -9,11 +9,12 @@ import numpy as np
 import scrapy_strategies
 from benchmarks.harness import ORDERS, crawl, heading, ours, rate, result, row, start
 from benchmarks.server import serving
-from scrapy_strategies.checkpoint.job import COMMIT_SECONDS
 from scrapy_strategies.checkpoint.journal import Journal
+from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.graph.graph import LINK_LOGS
-from scrapy_strategies.lifecycle.dispatch import WORK_SECONDS
+from scrapy_strategies.graph.records import Outcome
+from scrapy_strategies.lifecycle.refreshing import WORK_SECONDS
 from scrapy_strategies.options import Options
 
 PAGES, LINKS = 1_000_000, 10
@@ -28,12 +29,14 @@ def measure(order):
     ranking = longest = longest_copy = copied_at = 0.0
 
     def checkpoint():
-        """Do the part of a JOBDIR commit that runs on the event loop."""
+        """Do the steps of a JOBDIR commit that run on the event loop."""
         nonlocal longest_copy, copied_at
-        if (began := time.perf_counter()) > copied_at + COMMIT_SECONDS:
+        times = [time.perf_counter()]
+        if times[0] > copied_at + COMMIT_SECONDS:
+            times += [time.perf_counter() for _ in journal.copy_large_changes()]
             journal.changes()
             copied_at = time.perf_counter()
-            longest_copy = max(longest_copy, copied_at - began)
+            longest_copy = max(longest_copy, *np.diff([*times, copied_at]))
 
     def add(source):
         page = frontier.add_page(f"http://h.test/{len(graph) % 999}/x", "h.test", source)
@@ -47,15 +50,15 @@ def measure(order):
         began = time.perf_counter()
         if not (ticket := frontier.peek()):
             break
-        visit = frontier.lease(ticket)
+        visit = frontier.dispatch(ticket)
         new = [add(visit) for _ in range(min(2, PAGES - len(graph)))]
         old = [int(draw * len(graph)) for draw in draws[graph.counts["fetched"] % 1000]]
         visit.links = dict.fromkeys((new + old)[:LINKS], 1.0)
         frontier.add_links(visit)
-        frontier.end_lease(visit)
+        frontier.finish(Outcome(visit))
         longest = max(longest, time.perf_counter() - began)
         checkpoint()
-        while frontier.busy:
+        while frontier.is_refreshing:
             began = time.perf_counter()
             frontier.work()
             ranking += (seconds := time.perf_counter() - began)

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import ORDERS, heading, row
-from scrapy_strategies.checkpoint.job import COMMIT_SECONDS
+from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
 from tests.support import crawl_arguments, launch, random_site, wait_until
 from tests.web import Page, Web, name
 

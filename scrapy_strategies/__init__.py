@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from scrapy_strategies.errors import StrategyError
     from scrapy_strategies.extractor import LinkExtractor, NewLinkExtractor
-    from scrapy_strategies.graph.graph import Visit
+    from scrapy_strategies.graph.records import Link, Outcome, Visit
     from scrapy_strategies.middleware import LinkGraphMiddleware
     from scrapy_strategies.scheduler import (
         BreadthFirstScheduler,
@@ -25,10 +25,12 @@ __all__ = [
     "DepthFirstScheduler",
     "ImportanceScheduler",
     "LargeSiteFirstScheduler",
+    "Link",
     "LinkExtractor",
     "LinkGraphMiddleware",
     "NewLinkExtractor",
     "OpicScheduler",
+    "Outcome",
     "PartialPageRankScheduler",
     "Strategy",
     "StrategyError",
@@ -42,7 +44,9 @@ _HOMES = {
     "NewLinkExtractor": "extractor",
     "Strategy": "strategies.base",
     "StrategyError": "errors",
-    "Visit": "graph.graph",
+    "Link": "graph.records",
+    "Outcome": "graph.records",
+    "Visit": "graph.records",
 }
 
 

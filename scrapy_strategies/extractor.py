@@ -18,6 +18,7 @@ from scrapy.utils.misc import rel_has_nofollow
 from scrapy.utils.python import unique
 from w3lib.url import canonicalize_url, safe_url_string
 
+from scrapy_strategies.compat.engine import running_scheduler
 from scrapy_strategies.compat.extractor import (
     crawl_rules,
     extractor_is_customised,
@@ -26,8 +27,7 @@ from scrapy_strategies.compat.extractor import (
     scanned_names,
     value_processor,
 )
-from scrapy_strategies.lifecycle.lease import EARLY_DROPS
-from scrapy_strategies.lifecycle.repeats import Sieve
+from scrapy_strategies.lifecycle.repeats import KnownLinks, known_links
 
 CACHE_SIZE = 50_000
 _HTML_SPACE = " \t\n\r\x0c"
@@ -106,22 +106,24 @@ class LinkExtractor(LxmlLinkExtractor):
         self._filters: list[object] = []
 
     def extract_links(self, response: TextResponse) -> list[Link]:
-        return self._sifted_links(response, None)
+        return self._links(response, None)
 
-    def _sifted_links(self, response: TextResponse, sieve: Sieve | None) -> list[Link]:
+    def _links(self, response: TextResponse, known: KnownLinks | None) -> list[Link]:
         if extractor_is_customised(self):
             links = super().extract_links(response)
-            return [link for link in links if not (sieve and sieve.catches(link.url))]
+            return [link for link in links if not (known and known.record_url(link.url))]
         if self.restrict_xpaths:
             parts = [part for xpath in self.restrict_xpaths for part in response.xpath(xpath)]
         else:
             parts = [response.selector]
-        links = [link for part in parts for link in self._links_in(part.root, response, sieve)]
+        links = [link for part in parts for link in self._links_in(part.root, response, known)]
         if self.link_extractor.unique and (len(parts) > 1 or self.canonicalize):
             return unique(links, key=lambda link: link.url)
         return links
 
-    def _links_in(self, root: Any, response: TextResponse, sieve: Sieve | None) -> Iterator[Link]:
+    def _links_in(
+        self, root: Any, response: TextResponse, known: KnownLinks | None
+    ) -> Iterator[Link]:
         scheme = urlsplit(response.url).scheme
         schemes = {"http", "https", scheme} if self.schemes is None else self.schemes
         checked = self._cache(scheme, response.encoding)
@@ -131,7 +133,7 @@ class LinkExtractor(LxmlLinkExtractor):
         seen_hrefs: set[str] = set()
         seen_urls: set[str] = set()
         stems: dict[str, str | None] = {}
-        caught_heads: set[str] = set()
+        known_heads: set[str] = set()
 
         def resolve(href: str) -> str | None:
             absolute = join(href)
@@ -159,8 +161,8 @@ class LinkExtractor(LxmlLinkExtractor):
             # Links that differ only in a plain fragment share the work, through a stand-in.
             stem = None
             if fragment and not process and _PLAIN_FRAGMENT(fragment):
-                if sieve and head in caught_heads:
-                    sieve.caught += 1
+                if known and head in known_heads:
+                    known.count += 1
                     continue
                 if head not in stems:
                     url = resolve(head + "#x")
@@ -177,11 +179,11 @@ class LinkExtractor(LxmlLinkExtractor):
                 continue
             if self.canonicalize:
                 url = canonicalize_url(url)
-            if not (sieve and sieve.catches(url)):
+            if not (known and known.record_url(url)):
                 rel = element.get("rel")
                 yield Link(url, _text(element), "", rel is not None and rel_has_nofollow(rel))
             elif stem:
-                caught_heads.add(head)
+                known_heads.add(head)
 
     def _hrefs(self, root: Any) -> Iterable[tuple[Any, str | None]]:
         if not self._tags or not self._attribute:
@@ -218,11 +220,11 @@ class NewLinkExtractor(LinkExtractor):
     """
 
     def extract_links(self, response: TextResponse) -> list[Link]:
-        early = EARLY_DROPS.get(response)
-        sieve = early[1].sieve(early[0]) if early else None
-        links = self._sifted_links(response, sieve)
-        if early and sieve:
-            early[1].count(sieve.caught)
+        known = known_links(running_scheduler(), response)
+        if known is None or not known.takes_urls:
+            return self._links(response, None)
+        links = self._links(response, known)
+        known.report()
         return links
 
 

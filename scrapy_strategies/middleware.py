@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Self
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -13,9 +13,8 @@ from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spidermiddlewares.start import StartSpiderMiddleware
 from scrapy.utils.asyncio import sleep
 
-from scrapy_strategies import _engine
-from scrapy_strategies.lifecycle.lease import EARLY_DROPS
-from scrapy_strategies.lifecycle.repeats import Repeats
+from scrapy_strategies.compat.spider_middlewares import insert_spider_middleware, output_chain
+from scrapy_strategies.lifecycle.repeats import Repeats, known_links
 
 # These neither drop a request nor change which page it is for.
 _HARMLESS = (RefererMiddleware, HttpErrorMiddleware, StartSpiderMiddleware, type(None))
@@ -25,28 +24,33 @@ _OUTPUTS_BETWEEN_PAUSES = 200
 class LinkGraphMiddleware:
     """The scheduler installs this unless it is listed in ``SPIDER_MIDDLEWARES``."""
 
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
     async def process_spider_output(
         self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        early = None if response is None else EARLY_DROPS.get(response)
-        count = dropped = 0
+        known = known_links(self._crawler.engine.scheduler, response)
+        count = 0
         try:
             async for output in result:
                 count += 1
                 if not count % _OUTPUTS_BETWEEN_PAUSES:
                     await sleep(0)  # a sitemap must not hold up the event loop
-                if early and isinstance(output, Request) and early[1].drops(early[0], output):
-                    dropped += 1
-                else:
+                if not (known and isinstance(output, Request) and known.record_request(output)):
                     yield output
         finally:
-            if early:
-                early[1].count(dropped)
+            if known:
+                known.report()
 
 
 def install(crawler: Crawler, repeats: Repeats) -> None:
     """Put the middleware as near the spider as it can go without hiding a request from anyone."""
-    chain = _engine.output_chain(crawler)
+    chain = output_chain(crawler)
     ours = [index for index, each in enumerate(chain) if isinstance(each, LinkGraphMiddleware)]
     others = {
         index: each
@@ -55,7 +59,7 @@ def install(crawler: Crawler, repeats: Repeats) -> None:
     }
     last = max(others, default=-1)
     if not ours:
-        _engine.insert_spider_middleware(crawler, last + 1, LinkGraphMiddleware())
+        insert_spider_middleware(crawler, last + 1, LinkGraphMiddleware(crawler))
     elif ours[0] < last:
         repeats.later_middleware = others[last]
     for each in others.values():

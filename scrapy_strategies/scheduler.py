@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -11,23 +12,30 @@ from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import DiskDupeFilter, RFPDupeFilter
+from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
-from scrapy_strategies import _engine, cluster, middleware
+from scrapy_strategies import cluster, middleware
 from scrapy_strategies.analysis.prior import load_prior
-from scrapy_strategies.checkpoint.job import SavedJob
+from scrapy_strategies.checkpoint.directory import JobDirectory
+from scrapy_strategies.checkpoint.loop import CommitLoop
+from scrapy_strategies.compat.engine import EngineHooks, is_inspection
+from scrapy_strategies.compat.jobdir import take_over_spider_state
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
+from scrapy_strategies.lifecycle.admit import Admitter
+from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.dispatch import Dispatcher
+from scrapy_strategies.lifecycle.ending import Ending
 from scrapy_strategies.lifecycle.exports import Exports
-from scrapy_strategies.lifecycle.intake import Intake, Origin
-from scrapy_strategies.lifecycle.job import Job, Plan
-from scrapy_strategies.lifecycle.keys import Keys
+from scrapy_strategies.lifecycle.job import Job, LocalJob
+from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.progress import Progress
-from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, Repeats
+from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, KnownLinks, Repeats
 from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.requests.store import MemoryRequests
 from scrapy_strategies.settings import read_options, warn_of_leftovers
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
@@ -39,20 +47,28 @@ from scrapy_strategies.strategies.pagerank import PartialPageRank
 
 logger = logging.getLogger(__name__)
 
+_WAITING = {
+    "memory": "packed in memory",
+    "disk": "on disk, except those that cannot be pickled",
+    "redis": "in Redis, except those that are not plain data",
+}
+
 
 def _is_not_refusal(record: logging.LogRecord) -> bool:
     """A refusal has had its line in the log, which a traceback would only bury."""
     return not (record.exc_info and isinstance(record.exc_info[1], StrategyError))
 
 
-def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> Job:
+def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> tuple[Job, CommitLoop | None]:
+    """Choose the storage back end."""
     if plan.options.redis_url:
         if dupefilter not in STOCK_DUPEFILTERS:
             raise StrategyError(
                 "Workers cannot share what a custom DUPEFILTER_CLASS remembers. Remove that "
                 "setting; REQUEST_FINGERPRINTER_CLASS can decide which requests are the same."
             )
-        return cluster.shared_job(plan)
+        worker = cluster.start_worker(plan)
+        return worker.job, CommitLoop(plan, worker)
     if plan.options.job:
         logger.warning(
             "STRATEGY_JOB is set, but STRATEGY_REDIS_URL is not: this process crawls alone, and "
@@ -64,8 +80,9 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> Job:
                 "A subclass of DiskDupeFilter saves on a schedule of its own, and would lose "
                 "pages in a crash. Derive DUPEFILTER_CLASS from RFPDupeFilter instead."
             )
-        return SavedJob(plan, Path(jobdir))
-    return Job(plan, Shard(plan.frontier(), plan.spider))
+        directory = JobDirectory(plan, Path(jobdir))
+        return directory.job, CommitLoop(plan, directory)
+    return LocalJob(Shard(plan.frontier(), MemoryRequests(plan.spider), plan.backlog)), None
 
 
 class StrategyScheduler(BaseScheduler):
@@ -92,40 +109,48 @@ class StrategyScheduler(BaseScheduler):
                 f"SCHEDULER must be a class with a strategy, such as "
                 f"scrapy_strategies.ImportanceScheduler, and {type(self).__name__} has none."
             )
+        self._ending = ending = Ending(crawler)
+        self._hooks = hooks = EngineHooks(crawler, ending.crash)
         options = read_options(crawler.settings)
         warn_of_leftovers(crawler.settings)
         dupefilter = load_object(crawler.settings["DUPEFILTER_CLASS"])
         jobdir = crawler.settings["JOBDIR"]
-        if _engine.is_inspection(crawler):
+        if is_inspection(crawler):
             options = replace(
                 options, redis_url=None, job=None, graph_export=None, page_export=None
             )
             if jobdir:
                 jobdir, dupefilter = None, RFPDupeFilter
-                _engine.take_over_spider_state(crawler, dict, lambda: None)
+                take_over_spider_state(crawler, dict, lambda: None)
         prior = load_prior(self.strategy, options)
-        plan = Plan(crawler, crawler.spider, self.strategy, options, prior)
+        plan = Plan(crawler, crawler.spider, self.strategy, options, prior, ending, Backlog())
         self._exports = Exports(plan)
-        self._job = job = _open_job(plan, jobdir, dupefilter)
-        keys = Keys(crawler)
+        self._job, self._commits = job, commits = _open_job(plan, jobdir, dupefilter)
         try:
-            self._repeats = repeats = Repeats(crawler, keys, dupefilter)
-            job.begin(repeats.dupefilter if repeats.custom else None)
+            self._repeats = repeats = Repeats(crawler, dupefilter)
+            self._dispatcher = dispatcher = Dispatcher(plan, job, hooks.schedule)
+            self._finisher = dispatcher.finisher
+            self._admitter = Admitter(plan, job, repeats, dispatcher.pauses)
+            self._progress = Progress(plan, job)
+            middleware.install(crawler, repeats)
+            hooks.follow_requests(self._finisher)
+            hooks.report_load(dispatcher.is_full, dispatcher.is_empty)
+            if commits:
+                commits.begin(repeats.dupefilter if repeats.custom else None)
         except BaseException:
-            job.abandon()
+            if commits:
+                commits.abandon()
             raise
-        self._dispatcher = dispatcher = Dispatcher(job, repeats)
-        self._tracker = dispatcher.tracker
-        self._intake = Intake(crawler, job, keys, repeats, dispatcher.pauses)
-        self._progress = Progress(job)
-        middleware.install(crawler, repeats)
-        _engine.watch_leases(crawler, self._tracker)
 
     def open(self, spider: Spider) -> Deferred[None] | None:
-        _engine.wrap_start(self.crawler, self._dispatcher.starts.read)
-        self._job.open(self._dispatcher.starts)
-        self._progress.open()
-        self._log_fast_paths(speed_up_rules(spider))
+        try:
+            self._hooks.wrap_start(self._dispatcher.starts.read)
+            if self._commits:
+                self._commits.open(self._dispatcher.starts)
+            self._progress.open()
+            self._log_fast_paths(speed_up_rules(spider))
+        except Exception as error:
+            self._ending.crash(error)
         return self._repeats.dupefilter.open()
 
     def close(self, reason: str) -> Deferred[None] | None:
@@ -134,32 +159,60 @@ class StrategyScheduler(BaseScheduler):
     def __len__(self) -> int:
         return sum(shard.frontier.waiting for shard in self._job.shards)
 
+    @property
+    def mqs(self) -> Sized:
+        """As long as the queue of requests in memory. The telnet console's est() reads it."""
+        return range(len(self) - len(self.dqs))
+
+    @property
+    def dqs(self) -> Sized:
+        """As long as the queue of saved requests."""
+        shards = self._job.shards if self._commits else []
+        return range(sum(each.frontier.waiting - each.frontier.waiting_unsaved for each in shards))
+
     def has_pending_requests(self) -> bool:
-        return self._job.has_pending_requests()
+        if self._job.has_pending_requests():
+            return True
+        # The crawl is not finished until it is saved, since that can still fail.
+        return not self._finisher.fetches and self._commits is not None and self._commits.catch_up()
 
     def enqueue_request(self, request: Request) -> bool:
-        arriving = self._tracker.arriving
-        if arriving is not None and arriving[0] is request:
-            return self._intake.admit(*arriving)
-        origin: Origin = "start" if self._dispatcher.starts.current is request else "injected"
-        return self._intake.admit(request, origin, None)
+        is_start, source = self._hooks.source_of(request)
+        fetch = None if source is None else self._finisher.fetches[source]
+        return self._admitter.admit(request, fetch, is_start)
 
     def next_request(self) -> Request | None:
-        return self._dispatcher.next_request()
+        try:
+            request = self._dispatcher.next_request()
+            if request is None:
+                self._hooks.check(len(self._finisher.fetches))
+        except Exception as error:
+            self._ending.crash(error)
+            return None
+        return request
+
+    def known_links(self, response: Response | None) -> KnownLinks | None:
+        """For LinkGraphMiddleware and NewLinkExtractor, which leave out links to known pages."""
+        fetch = self._finisher.fetch_of(response)
+        if fetch is None or self._repeats.obstacle():
+            return None
+        return KnownLinks(fetch, self._repeats)
 
     async def _close(self, reason: str) -> None:
-        self._dispatcher.close()
-        for shard in self._job.shards:
-            shard.frontier.finish_work()
-        self._progress.close()
-        await self._job.close(reason)
+        try:
+            self._dispatcher.close()
+            self._progress.close()
+        except Exception as error:
+            self._ending.crash(error)
+        if self._commits:
+            await self._commits.close(reason)
         await self._exports.write(self._job)
         await ensure_awaitable(self._repeats.dupefilter.close(reason))
 
     def _log_fast_paths(self, has_fast_rules: bool) -> None:
         repeats = self._repeats
-        if obstacle := repeats.obstacle():
-            dropping = f"off, because {obstacle}"
+        if repeats.obstacle():
+            dropping = f"off, because {repeats.obstacle()}"
         elif repeats.foreign_middleware is not None:
             name = type(repeats.foreign_middleware).__name__
             dropping = f"on, after {name}, for which NewLinkExtractor keeps known links"
@@ -169,7 +222,7 @@ class StrategyScheduler(BaseScheduler):
             "Order: %s. Early dropping of repeats: %s. Waiting requests: %s.%s",
             self.strategy.__name__,
             dropping,
-            self._job.keeping,
+            _WAITING[self._job.home.requests.medium(0)],
             " Rules use the faster link extractor." if has_fast_rules else "",
         )
 

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.cluster import Cluster
 from tests.redis_server import RedisServer
 from tests.support import launch, require
 from tests.web import Web
@@ -41,3 +42,8 @@ def spawn(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def cluster(web, redis_server, spawn, tmp_path):
+    return Cluster(web, redis_server, spawn, tmp_path)

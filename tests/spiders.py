@@ -1,9 +1,15 @@
 """Spiders and components that several test files use."""
 
 import asyncio
+import random
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import scrapy
 from scrapy.dupefilters import RFPDupeFilter
+from scrapy.exceptions import CloseSpider, DontCloseSpider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from tests.web import name, url
@@ -127,3 +133,109 @@ class SlowPipeline:
     async def process_item(self, item):
         await asyncio.sleep(0.3)
         return item
+
+
+class Raising(Follow):
+    name = "raising"
+
+    def parse(self, response):
+        if name(response.url) == "raises":
+            raise ValueError("a mistake in the callback")
+        return super().parse(response)
+
+
+class GrowingState(Follow):
+    """Its state outgrows a small disk at the very end."""
+
+    name = "growing_state"
+
+    def item(self, response):
+        if self.when == "last_page" and name(response.url) == "last":
+            self.state["large"] = random.randbytes(1_000_000)
+
+    def closed(self, reason):
+        self.state["large"] = random.randbytes(1_000_000)
+
+
+class SharedText(Follow):
+    """Gives one large text to every request, and reports the most memory that it has used."""
+
+    name = "shared_text"
+    text = random.Random(0).randbytes(150_000).hex()
+
+    def request(self, response, href):
+        return response.follow(href, self.leaf, cb_kwargs={"text": self.text})
+
+    def leaf(self, response, text):
+        assert text == self.text
+        yield self.item(response)
+
+    def closed(self, reason):
+        status = Path("/proc/self/status").read_text()
+        self.logger.info("Peak: %d MB", int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1000)
+
+
+class Polling(Follow):
+    name = "polling"
+
+    async def start(self):
+        for _ in range(6):
+            yield scrapy.Request(url("poll"), dont_filter=True)
+            await asyncio.sleep(0.6)
+
+
+class LambdaThenMethod(Follow):
+    name = "lambda_then_method"
+
+    def request(self, response, href):
+        by_lambda = name(response.url) == "a/1"
+        return response.follow(href, (lambda page: self.parse(page)) if by_lambda else self.parse)
+
+
+class Limited(Follow):
+    name = "limited"
+
+    def __init__(self, domains, **arguments):
+        super().__init__(allowed_domains=domains.split(), **arguments)
+
+
+class Images(Follow):
+    name = "images"
+
+    def item(self, response):
+        return super().item(response) | {"file_urls": [url(f"img/{name(response.url)}.png")]}
+
+
+class NeverIdle(Follow):
+    name = "never_idle"
+
+    async def start(self):
+        self.crawler.signals.connect(self.idle, scrapy.signals.spider_idle)
+        yield scrapy.Request(url("A"))
+
+    def idle(self):
+        self.logger.info("Idle now")
+        raise DontCloseSpider
+
+
+class Closing(Follow):
+    """Closes the spider at every page whose name ends in "ban"."""
+
+    name = "closing"
+
+    def parse(self, response):
+        if response.url.endswith("ban"):
+            raise CloseSpider("banned")
+        return super().parse(response)
+
+
+class ThreadedPipeline:
+    """Keeps every thread of the event loop's own pool busy, as a file store on S3 does."""
+
+    async def process_item(self, item):
+        if item["page"] == "A":
+            await asyncio.gather(*(asyncio.to_thread(time.sleep, 4) for _ in range(4)))
+        return item
+
+    def open_spider(self):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(4))

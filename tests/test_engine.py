@@ -1,7 +1,6 @@
-"""The private parts of Scrapy that _engine.py relies on. The hooks are proved by every crawl."""
+"""The private parts of Scrapy that compat/ relies on. test_loud_failures.py breaks the hooks."""
 
 import asyncio
-import weakref
 
 import pytest
 import scrapy
@@ -12,59 +11,32 @@ from scrapy.extensions.feedexport import FeedExporter
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
 from scrapy.utils.asyncio import call_later
-from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.request import fingerprint
+from scrapy.utils.engine import get_engine_status
 
-from scrapy_strategies import LinkGraphMiddleware, _engine
+from scrapy_strategies import LinkGraphMiddleware
+from scrapy_strategies.compat.downloader import Downloads, delay_deadline
+from scrapy_strategies.compat.engine import is_aborting, is_inspection
 from scrapy_strategies.compat.extractor import (
     extractor_is_customised,
     passes_address_filters,
     scan_hrefs,
 )
 from scrapy_strategies.compat.feeds import feed_storage, feed_uri
-from scrapy_strategies.compat.request import build_request, own_weakref_callbacks, request_parts
+from scrapy_strategies.compat.jobdir import take_over_fingerprints
+from scrapy_strategies.compat.spider_middlewares import output_chain
+from scrapy_strategies.compat.stats import counter
 from tests.spiders import Follow
-from tests.support import STOCK, crawl
+from tests.support import STOCK, crawl, crawl_arguments
+from tests.support import scrapy as run_scrapy
 from tests.web import url
 
 
-def test_a_built_request_has_every_slot_of_a_real_one():
-    real = scrapy.Request(
-        url("A"),
-        print,
-        "PUT",
-        {"A": "b"},
-        "x",
-        {"c": "d"},
-        {"m": 1},
-        "latin1",
-        3,
-        True,
-        repr,
-        ["f"],
-        {"k": 2},
-        7,
-    )
-    headers, *parts = request_parts(real)
-    fields = ["PUT", "latin1", True, 3, b"x", dict(dict.items(headers)), *parts, real.id, 7]
-    built = build_request(scrapy.Request, real.url, print, repr, *fields)
-    for name in set(scrapy.Request.__slots__) - {"__weakref__"}:
-        assert getattr(built, name) == getattr(real, name), name
-    assert vars(built.headers) == vars(real.headers)
-
-
-def test_scrapys_own_weak_references_are_known():
-    request = scrapy.Request(url("A"))
-    fingerprint(request), urlparse_cached(request)
-    callbacks = {each.__callback__ for each in weakref.getweakrefs(request)} - {None}
-    assert callbacks == own_weakref_callbacks(scrapy.Request)
-
-
 def test_fingerprints_are_restored_from_what_the_dupefilter_wrote(tmp_path):
-    first, second = RFPDupeFilter(tmp_path), RFPDupeFilter()
+    first, second, written = RFPDupeFilter(tmp_path), RFPDupeFilter(tmp_path), []
+    take_over_fingerprints(first, b"", written.append)
     first.request_seen(scrapy.Request(url("A")))
     first.close("finished")
-    _engine.restore_fingerprints(second, (tmp_path / "requests.seen").read_bytes())
+    take_over_fingerprints(second, b"".join(written), written.append)
     assert second.request_seen(scrapy.Request(url("A")))
 
 
@@ -82,16 +54,17 @@ async def test_the_running_engine(web, tmp_path):
     class Looking(Follow):
         async def parse(self, response):
             crawler, slot = self.crawler, Slot(1, 1)
+            crawler.engine.downloader.slots["slow"] = slot
             slot.latercall = call_later(30, print)
             delayed = scrapy.Request(url("B"), lambda _: None, meta={"delay": 0.01})
             crawler.engine.crawl(delayed)
             exporter = crawler.get_extension(FeedExporter)
             ((template, options),) = exporter.feeds.items()
             yield {
-                "timer": round(_engine.seconds_to_timer(slot)),
-                "delay": _engine.default_delay(crawler.engine.downloader),
-                "deadline": _engine.delay_deadline(delayed)[0],
-                "flags": (_engine.is_aborting(crawler), _engine.is_inspection(crawler)),
+                "timer": round(Downloads(crawler).seconds_to_next("slow")),
+                "delay": Downloads(crawler).limits("unused")[1],
+                "deadline": delay_deadline(delayed)[0],
+                "flags": (is_aborting(crawler), is_inspection(crawler)),
                 "feed": feed_storage(exporter, feed_uri(exporter, template), options).path,
             }
             slot.close()
@@ -112,7 +85,7 @@ async def test_the_running_engine(web, tmp_path):
 @ensureDeferred
 async def test_the_middleware_goes_between_the_length_and_referer_middlewares(web):
     crawler = (await crawl(web, "Opic")).crawler
-    names = [type(each).__name__ for each in _engine.output_chain(crawler)]
+    names = [type(each).__name__ for each in output_chain(crawler)]
     at = names.index("LinkGraphMiddleware")
     assert names[at - 2 : at + 2 : 3] == ["DepthMiddleware", "RefererMiddleware"]
     assert crawler.get_spider_middleware(LinkGraphMiddleware)
@@ -121,22 +94,32 @@ async def test_the_middleware_goes_between_the_length_and_referer_middlewares(we
 @ensureDeferred
 async def test_the_counter_skips_scrapys_wrapper_and_counts(web):
     crawler = (await crawl(web, STOCK)).crawler
-    count = _engine.counter(crawler)
+    count = counter(crawler)
     count("counted")
     assert count is not crawler.stats.inc_value
     assert crawler.stats.get_value("counted") == 1
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"),
-    [
-        ("scrapy.core.engine.ExecutionEngine", "_handle_downloader_output"),
-        ("scrapy.core.scraper.Scraper", "_handle_spider_error"),
-        ("scrapy.core.scraper.Scraper", "handle_spider_output_async"),
-        ("scrapy.extensions.spiderstate.SpiderState", "_load_state"),
-        ("scrapy.extensions.spiderstate.SpiderState", "_persist_state"),
-        ("scrapy.extensions.feedexport.FeedExporter", "_get_storage"),
-    ],
-)
-def test_replaced_methods_exist(owner, name):
-    assert callable(getattr(scrapy.utils.misc.load_object(owner), name))
+@pytest.mark.parametrize("saved", [False, True])
+@ensureDeferred
+async def test_the_telnet_console_counts_waiting_requests(web, tmp_path, saved):
+    class Looking(Follow):
+        def parse(self, response):
+            yield from response.follow_all("BCD", self.item)
+            yield response.follow("E", lambda response: None)
+            yield dict(get_engine_status(self.crawler.engine))
+
+    settings = {"CONCURRENT_REQUESTS": 1, "JOBDIR": tmp_path if saved else None}
+    status = (await crawl(web, "Opic", Looking, settings)).items[0]
+    counts = status["len(engine.scheduler.dqs or [])"], status["len(engine.scheduler.mqs)"]
+    assert counts == ((3, 1) if saved else (0, 4))
+
+
+def test_uvloop_with_a_download_delay(web, tmp_path):
+    web.pages = {"A": range(19)}
+    settings = {"ASYNCIO_EVENT_LOOP": "uvloop.Loop", "DOWNLOAD_DELAY": 0.1}
+    settings |= {"DOWNLOAD_DELAY_JITTER": 0.5, "CLOSESPIDER_TIMEOUT": 15}
+    done = run_scrapy(*crawl_arguments(web, "Importance", **settings))
+    assert "uvloop.Loop" in done.stderr
+    assert "Error" not in done.stderr.replace("HttpErrorMiddleware", "")
+    assert len(web.hits) == 20

@@ -13,10 +13,11 @@ from w3lib.url import canonicalize_url
 
 from scrapy_strategies.analysis.replay import Replay
 from scrapy_strategies.analysis.web import Web, tidy_links
-from scrapy_strategies.frontier import lanes, queue
+from scrapy_strategies.frontier import queue
+from scrapy_strategies.frontier import waiting as waiting_tickets
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.index import PageIndex
-from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.graph.index import PageIndex
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.keys import default_key
 from scrapy_strategies.options import Options
@@ -37,7 +38,7 @@ def limits(request, monkeypatch):
     if request.param == "tiny":
         monkeypatch.setattr(queue, "HEAP_LIMIT", 4)
         monkeypatch.setattr(queue, "THAW", 2)
-        monkeypatch.setattr(lanes, "SLICE_TICKETS", 37)
+        monkeypatch.setattr(waiting_tickets, "SLICE_TICKETS", 37)
         monkeypatch.setattr(flow, "SLICE_LINKS", 50)
         monkeypatch.setattr(flow, "SLICE_PAGES", 23)
 
@@ -79,18 +80,18 @@ def test_each_request_is_the_best_whose_slot_is_open(seed, strategy, limits):
         elif action < 0.7:
             closed.symmetric_difference_update(slot)
             if slot not in closed:
-                frontier.lanes.release(slot)
+                frontier.release_slot(slot)
         elif action < 0.71:
             for page in waiting:
                 scores[page] = rng.random()
-            list(frontier.lanes.sort_again())
+            list(frontier._queue.sort_again())
         else:
             ready = [page for page in waiting if waiting[page][0] not in closed]
             ticket = frontier.peek(lambda name: name not in closed)
             assert bool(ticket) == bool(ready)
             if ticket:
                 best = min(ready, key=standing)
-                assert frontier.lease(ticket).page == best
+                assert frontier.dispatch(ticket).page == best
                 del waiting[best]
     assert frontier.waiting == len(waiting)
 
@@ -101,8 +102,8 @@ def test_many_sites_in_one_slot_are_not_all_asked_about_each_time():
         frontier.add_ticket(frontier.add_page("", str(site), None), "shared", None)
     for _ in range(500):
         assert not frontier.peek(asked.append)
-        frontier.lanes.release("shared")
-        frontier.lease(frontier.peek(lambda name: True))
+        frontier.release_slot("shared")
+        frontier.dispatch(frontier.peek(lambda name: True))
     assert len(asked) < 1500
 
 
@@ -131,7 +132,7 @@ def test_coverage_never_exceeds_the_true_share(seed, strategy, limits):
     seeds = {web.urls[page]: 1 for page in web.starts}
     truth = nx.pagerank(digraph(links), personalization=seeds, tol=1e-14, max_iter=999)
     replay, collected = Replay(web, strategy, Options(stop_at_coverage=1)), 0
-    seeded = replay.frontier.scoring.seeded
+    seeded = replay.frontier.seeded
     for page in replay:
         assert seeded.coverage() <= collected + 1e-12
         collected += truth[web.urls[page]]
@@ -155,7 +156,7 @@ def test_a_chain_of_a_hundred_thousand_pages(order):
 
 
 def test_the_index_finds_what_it_was_given_also_after_loading():
-    pages = State().table("pages")
+    pages = State().columns("pages")
     index, keys = PageIndex(pages), [os.urandom(16) for _ in range(30_000)]
     keys += [keys[0][:8] + bytes(8), bytes(8) + keys[0][8:]]
     for key in keys:
@@ -235,8 +236,8 @@ def test_only_a_link_moves_a_page_to_the_top_of_the_stack(linked):
     source.links = {first: 1.0, second: 1.0}
     frontier.add_links(source)
     frontier.receive(second, [[0.0], [0.5]], linked)
-    assert frontier.scoring.seeded.seeded.rank[second] == 0.5
-    assert frontier.lease(frontier.peek()).page == (second if linked else first)
+    assert frontier.seeded.flow.rank[second] == 0.5
+    assert frontier.dispatch(frontier.peek()).page == (second if linked else first)
 
 
 def test_a_shorter_path_reaches_a_request_that_is_not_queued_yet():
@@ -246,7 +247,7 @@ def test_a_shorter_path_reaches_a_request_that_is_not_queued_yet():
     frontier.add_ticket(page, "", deep, depth=8)
     shallow.links[page] = 1.0
     frontier.add_links(shallow)
-    assert frontier.lease(frontier.peek()).depth == 2
+    assert frontier.dispatch(frontier.peek()).depth == 2
 
 
 def test_many_requests_for_one_page_do_not_bar_each_other(limits):
@@ -257,5 +258,5 @@ def test_many_requests_for_one_page_do_not_bar_each_other(limits):
     frontier.peek()
     frontier.receive(page, [[-1]])
     for _ in range(40):
-        frontier.end_lease(frontier.lease(frontier.peek()))
+        frontier.abandon(frontier.dispatch(frontier.peek()))
     assert (frontier.waiting, frontier.peek()) == (0, 0)

@@ -19,7 +19,7 @@ from scrapy.http import JsonRequest
 from scrapy_strategies import StrategyError
 from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.sqlite import DATABASE
-from tests.spiders import Counting, Follow, Lambdas, LambdaStart, StartUrls
+from tests.spiders import Closing, Counting, Follow, Lambdas, LambdaStart, StartUrls
 from tests.support import (
     ONE_AT_A_TIME,
     ROOT,
@@ -89,24 +89,41 @@ async def test_the_new_order_has_its_own_scores_for_the_old_links(web, job):
 
 
 @ensureDeferred
-async def test_start_pages_are_not_fetched_again_but_new_ones_are(web, job, caplog):
+async def test_start_pages_are_not_fetched_again_but_new_ones_are(web, job):
     first = await crawl(web, "Opic", StartUrls, job | stop_after(2), begin="A A B")
     second = await crawl(web, "Opic", StartUrls, job, begin="A A B C")
-    third = await crawl(web, "Opic", StartUrls, job, begin="A A B C")
-    assert (first.fetched, second.fetched, third.fetched) == (["A", "A"], ["B", "C"], [])
+    assert (first.fetched, second.fetched) == (["A", "A"], ["B", "C"])
+
+
+@every_order
+@ensureDeferred
+async def test_a_finished_job_that_is_run_again_gets_what_stock_scrapy_gets(
+    web, order, tmp_path, caplog
+):
+    fetched = {}
+    for each in (STOCK, order):
+        settings = {"JOBDIR": tmp_path / each}
+        web.pages = {"A": range(5)}
+        await crawl(web, each, StartUrls, settings)
+        web.pages = {"A": range(25)}
+        first = await crawl(web, each, StartUrls, settings | ONE_AT_A_TIME | stop_after(4))
+        rest = await crawl(web, each, StartUrls, settings)
+        fetched[each] = first.fetched + rest.fetched
+    assert set(fetched[order]) == set(fetched[STOCK])
+    assert sorted(fetched[order]) == sorted(["A", *map(str, range(5, 25))])
     assert "has already finished" in caplog.text
 
 
 @ensureDeferred
 async def test_spider_state_and_file_modes(web, job):
-    class Closing(Counting):
+    class Noting(Counting):
         def closed(self, reason):
             self.state["reasons"] = [*self.state.get("reasons", ()), reason]
 
     web.pages = {"A": range(9)}
-    await crawl(web, "Opic", Closing, job | stop_after(4))
-    await crawl(web, "Opic", Closing, job)
-    state = (await crawl(web, "Opic", Closing, job)).crawler.spider.state
+    await crawl(web, "Opic", Noting, job | stop_after(4))
+    await crawl(web, "Opic", Noting, job)
+    state = (await crawl(web, "Opic", Noting, job)).crawler.spider.state
     assert state == {"pages": 10, "reasons": ["closespider_pagecount", "finished", "finished"]}
     assert {stat.S_IMODE(path.stat().st_mode) for path in job["JOBDIR"].iterdir()} == {0o600}
 
@@ -180,6 +197,50 @@ async def test_a_page_whose_callback_closes_the_spider_is_not_done(web, job):
     web.pages = graph("A>B; B>C")
     await crawl(web, "Opic", Banned, job)
     assert (await crawl(web, "Opic", Follow, job)).pages == ["B", "C"]
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+@every_order
+@ensureDeferred
+async def test_a_page_that_always_closes_the_spider_goes_last(web, order, job, concurrency):
+    job["CONCURRENT_REQUESTS"] = concurrency
+    web.pages = {"A": ["ban", "0"]} | {str(n): [n + 1] for n in range(12)}
+    pages = []
+    for _ in range(2):
+        result = await crawl(web, order, Closing, job)
+        assert result.stats["finish_reason"] == "banned"
+        pages += result.pages
+    assert len(pages) == 14
+    assert result.fetched[-1] == "ban"
+
+
+@ensureDeferred
+async def test_pages_that_close_the_spider_take_turns(web, job):
+    web.pages = {"A": ["1ban", "2ban"]}
+    fetched = [(await crawl(web, "Opic", Closing, job)).fetched[-1] for _ in range(4)]
+    assert fetched == ["1ban", "2ban", "1ban", "2ban"]
+
+
+@ensureDeferred
+async def test_a_large_spider_state_is_not_pickled_for_every_commit(web, tmp_path):
+    class Large(Counting):
+        def item(self, response):
+            if "entries" not in self.state:
+                self.state["entries"] = {n: {"title": str(n)} for n in range(100_000)}
+                self.state["spy"] = PickleCounter()
+            return super().item(response)
+
+    web.pages = {"A": range(20)}
+    settings = {"JOBDIR": tmp_path, "DOWNLOAD_DELAY": 0.25}
+    PickleCounter.count = 0
+    await crawl(web, "Opic", Large, settings)
+    assert PickleCounter.count <= 4
+    assert (await crawl(web, "Opic", Large, settings)).crawler.spider.state["pages"] == 21
+
+
+class PickleCounter:
+    def __getstate__(self):
+        PickleCounter.count += 1
 
 
 @ensureDeferred
@@ -332,9 +393,13 @@ async def test_a_job_of_format_1_opens_whole(web, order, job):
 async def test_start_requests_with_new_data_and_polls_are_not_taken_for_old_ones(web, job):
     class Consumer(Follow):
         async def start(self):
+            self.crawler.signals.connect(self.on_idle, scrapy_module.signals.spider_idle)
             for task in self.tasks:
                 yield scrapy_module.Request(url("api"), meta={"task": task}, dont_filter=True)
                 await asyncio.sleep(self.pause)
+
+        def on_idle(self):
+            raise CloseSpider("to be resumed")
 
     for tasks, pause, fetches in [([1, 1, 1, 2], 0, 4), ([1, 1, 3], 0, 1), ([1, 1], 0.6, 1)]:
         result = await crawl(web, "Opic", Consumer, job, tasks=tasks, pause=pause)

@@ -4,7 +4,7 @@ from pytest_twisted import ensureDeferred
 from scrapy.downloadermiddlewares.retry import get_retry_request
 
 from tests.spiders import Follow
-from tests.support import ONE_AT_A_TIME, STOCK, crawl, every_order
+from tests.support import ONE_AT_A_TIME, crawl, every_order
 from tests.web import Page, redirect
 
 BUSY = Page(status=503)
@@ -57,7 +57,7 @@ async def test_a_page_that_its_callback_retries_still_passes_on_its_cash(web):
 
 
 @ensureDeferred
-async def test_an_outage_loses_no_more_items_than_under_stock_scrapy(web):
+async def test_a_short_outage_loses_no_item(web):
     def pages(page):
         if len(web.hits) > 50 and time.monotonic() - web.hits[50].time < 4:
             return Page(status=429, seconds=0.02)
@@ -65,6 +65,7 @@ async def test_an_outage_loses_no_more_items_than_under_stock_scrapy(web):
         return Page(children, seconds=0.02)
 
     web.pages = pages
-    stock = await crawl(web, STOCK, begin="0")
     for order in ["Opic", "BreadthFirst", "DepthFirst"]:
-        assert len((await crawl(web, order, begin="0")).items) == 600 >= len(stock.items)
+        ours = await crawl(web, order, begin="0")
+        assert ours.stats["downloader/response_status_count/429"] > 0
+        assert ours.pages == sorted(map(str, range(600)))

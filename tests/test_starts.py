@@ -11,8 +11,8 @@ from scrapy import signals
 from scrapy_strategies.lifecycle import starts
 from scrapy_strategies.strategies import breadth_first
 from tests.spiders import Follow, Rules
-from tests.support import ORDERS, crawl, every_order, same_as_stock
-from tests.web import graph, url
+from tests.support import ORDERS, STOCK, crawl, every_order, same_as_stock
+from tests.web import Page, graph, url
 
 
 def shop(page):
@@ -88,3 +88,26 @@ async def test_a_linked_start_url_is_fetched_again_as_under_stock_scrapy(web, or
     web.pages = graph("A>A B; B>A C")
     ours, _ = await same_as_stock(web, order, Rules)
     assert ours.fetched.count("A") == 2
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0.02}]
+)
+@every_order
+@ensureDeferred
+async def test_a_lazy_start_is_read_no_further_than_under_stock_scrapy(web, order, settings):
+    class Watching(Lazy):
+        async def start(self):
+            self.waiting = set()
+            self.crawler.signals.connect(self.on_empty, signals.scheduler_empty)
+            async for request in super().start():
+                yield request
+
+        def on_empty(self):
+            self.waiting.add(len(self.crawler.engine.scheduler))
+
+    web.pages = lambda page: Page(seconds=0.05)
+    settings = settings | {"CLOSESPIDER_PAGECOUNT": 30}
+    stock, ours = [(await crawl(web, each, Watching, settings)).crawler for each in (STOCK, order)]
+    assert ours.spider.read <= stock.spider.read + 20
+    assert ours.spider.waiting == stock.spider.waiting == {0}

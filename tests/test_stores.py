@@ -9,8 +9,9 @@ from scrapy_strategies.checkpoint import journal, sqlite
 from scrapy_strategies.checkpoint.journal import Journal
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.checkpoint.store import LINKS, STATE, Batch
-from scrapy_strategies.cluster.server import RedisJob, RedisStore
-from scrapy_strategies.graph.state import view
+from scrapy_strategies.cluster.server import RedisJob
+from scrapy_strategies.cluster.store import RedisStore
+from scrapy_strategies.graph.state import edit
 from tests.support import wait_until
 
 
@@ -51,7 +52,10 @@ def test_what_is_committed_can_be_read(stores):
     with reopened() as other:
         assert list(other.frames(STATE)) == [b"2", b"3"]
         assert list(other.frames(LINKS)) == [b"\xff"]
-        assert dict(other.requests()) == {1: requests[1], 2: requests[2]}
+        assert [other.request(1), other.request(2)] == [requests[1], requests[2]]
+        for removed in (3, 1500, 2999):
+            with pytest.raises(KeyError):
+                other.request(removed)
         assert other.notes() == {"a": b"new", "b": b""}
 
 
@@ -67,8 +71,8 @@ def test_a_worker_whose_lease_has_run_out_takes_no_shard(redis_server):
 def contents(state):
     tables = {
         (name, column): values[: table.size].tolist()
-        for name, table in state.tables.items()
-        for column, values in table.columns.items()
+        for name, table in state.groups.items()
+        for column, values in table.named.items()
     }
     return {key: values for key, values in tables.items() if any(values)}, state.values
 
@@ -76,24 +80,31 @@ def contents(state):
 @pytest.mark.parametrize("frame_bytes", [256, 4 << 20])
 def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_bytes, monkeypatch):
     monkeypatch.setattr(journal, "FRAME_BYTES", frame_bytes)
+    monkeypatch.setattr(journal, "_LARGE_BYTES", 1000)
     (store, reopened), rng = stores, random.Random(frame_bytes)
-    current, logged = Journal(), []
-    for step in range(120):
+    current, logged, written = Journal(), [], 0
+    for step in range(400):
         state = current.state
-        table = state.table("pages")
-        scores, keys = table.column("scores", "d"), table.column("keys", "Q", fixed=True)
+        table = state.columns("pages")
+        scores, keys = table.column("scores", "d"), table.column("keys", "Q")
         for _ in range(rng.randrange(1, 9)):
             keys[table.add_row()] = rng.getrandbits(64)
         for row in rng.choices(range(table.size), k=5):
             scores[row] = rng.random()
-            table.touch(row)
         if rng.random() < 0.1:
-            view(scores)[: table.size] += 1
-            table.changed_columns.add("scores")
+            edit(scores)[: table.size] += 1
+        if rng.random() < 0.5:
+            for _ in current.copy_large_changes():  # the crawl goes on between these steps
+                scores[rng.randrange(table.size)] = rng.random()
+                keys[table.add_row()] = 1
         state.values["step"] = step // 3
         state.log("targets", "I").append(step)
         logged.append(step)
-        store.commit(current.changes())
+        batch = current.changes()
+        written += len(batch.frames[STATE])
+        store.commit(batch)
+        if step % 5:
+            continue
         with reopened() as other:
             loaded = Journal(other)
             loaded.load_logs({"targets"})
@@ -102,4 +113,4 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
         assert loaded.state.logs["targets"].tolist() == logged
         if not step % 25:
             current = loaded
-    assert frame_bytes > 256 or frames < 120
+    assert frames < written / 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.strategies.base import Strategy
 
 

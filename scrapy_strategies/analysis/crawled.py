@@ -26,6 +26,7 @@ def crawled_web(states: list[State]) -> Web:
     sources, targets = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
     starts: list[int] = []
     redirects: dict[int, int] = {}
+    exits: dict[int, str] = {}
     log: list[tuple[float, int, int, int]] = []
     for state in states:
         graph = Graph(state)
@@ -36,7 +37,9 @@ def crawled_web(states: list[State]) -> Web:
                 urls.append(public_url(url))
         number = np.array(known, dtype=np.intp)
         flags = view(graph.flags)[: len(graph)]
-        moves = {old: new for old, new in graph.redirects.items() if not flags[old] & FETCHED}
+        moves = graph.last_redirects()
+        moves = {old: new for old, new in moves.items() if not flags[old] & FETCHED}
+        exits |= {known[page]: public_url(url) for page, url in graph.exits().items()}
         old, new = number[list(moves)], number[list(moves.values())]
         sources += [number[np.repeat(view(graph.sources), view(graph.degrees))], old]
         targets += [number[view(graph.targets)], new]
@@ -56,7 +59,7 @@ def crawled_web(states: list[State]) -> Web:
     links = tidy_links(np.concatenate(sources), np.concatenate(targets))
     degrees = np.bincount(links[0], minlength=len(urls))
     redirects = {old: new for old, new in redirects.items() if old != new and degrees[old] == 1}
-    return Web(urls, *links, starts, redirects, fetches, items)
+    return Web(urls, *links, starts, redirects, fetches, items, exits)
 
 
 def write_graph(web: Web, path: Path) -> None:
@@ -67,6 +70,8 @@ def write_graph(web: Web, path: Path) -> None:
         for page in dict.fromkeys([*web.starts, *(web.fetches or ()), *range(len(web))]):
             for target in web.links(page):
                 yield urls[page], urls[target]
+            if page in web.exits:
+                yield urls[page], as_text(web.exits[page])
 
     write_rows(path, rows())
 
@@ -85,7 +90,7 @@ def write_pages(web: Web, path: Path) -> None:
                 in_links[page],
                 fetch.position if fetch else "",
                 (fetch and fetch.status) or "",
-                "" if moved is None else as_text(web.urls[moved]),
+                as_text(web.exits.get(page, "") if moved is None else web.urls[moved]),
                 fetch.items if fetch else "",
             ]
 

@@ -9,8 +9,8 @@ from itertools import count
 
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.tickets import PAID, START
-from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.frontier.tickets import COUNTED, START
+from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.urls import host_of_name, site_of
@@ -54,29 +54,29 @@ class Replay:
 
     def _one_at_a_time(self) -> Iterator[int]:
         frontier = self.frontier
-        while (ticket := frontier.peek()) or frontier.interrupted:
+        while (ticket := frontier.peek()) or frontier.peek_again:
             if ticket:
-                visit = frontier.lease(ticket)
+                visit = frontier.dispatch(ticket)
                 yield self._page[visit.page]
                 self._finish(visit)
                 if self._is_covered():
                     return
 
     def _overlapping(self) -> Iterator[int]:
-        frontier, slots = self.frontier, self.frontier.tickets.slots.names
+        frontier = self.frontier
         downloads: list[tuple[float, int, str, Visit]] = []
         numbers = count()
         while not self._is_covered():
             while len(downloads) < self._concurrency and (ticket := frontier.peek(self._can_start)):
-                host = slots[frontier.tickets.slot[ticket]]
-                visit = frontier.lease(ticket)
+                host = frontier.slot_of(ticket)
+                visit = frontier.dispatch(ticket)
                 self._active[host] = self._active.get(host, 0) + 1
                 if self._delay:
                     self._free_at[host] = self._now + self._delay
                     heappush(self._resting, (self._free_at[host], host))
                 heappush(downloads, (self._now + self._latency, next(numbers), host, visit))
                 yield self._page[visit.page]
-            if frontier.interrupted:
+            if frontier.peek_again:
                 continue
             if self._resting and (not downloads or self._resting[0][0] < downloads[0][0]):
                 self._now, host = heappop(self._resting)
@@ -86,7 +86,7 @@ class Replay:
                 self._finish(visit)
             else:
                 return
-            frontier.lanes.release(host)
+            frontier.release_slot(host)
 
     def _can_start(self, host: str) -> bool:
         return (
@@ -94,7 +94,7 @@ class Replay:
         )
 
     def _is_covered(self) -> bool:
-        target, seeded = self._options.stop_at_coverage, self.frontier.scoring.seeded
+        target, seeded = self._options.stop_at_coverage, self.frontier.seeded
         return bool(target and seeded and seeded.coverage() >= target)
 
     def _finish(self, visit: Visit) -> None:
@@ -104,8 +104,9 @@ class Replay:
         if page in web.redirects:
             target = web.redirects[page]
             if number[target] < 0:
-                self._add(target, visit, PAID, _REDIRECT_PRIORITY)
+                self._add(target, visit, COUNTED, _REDIRECT_PRIORITY)
             frontier.redirect(visit, number[target])
+            outcome = Outcome(visit, 301, replaced=True)
         else:
             links = visit.links
             for target in web.links(page):
@@ -114,7 +115,8 @@ class Replay:
                 links[known] = 1.0
             frontier.add_links(visit)
             frontier.finish_work()
-        frontier.end_lease(visit)
+            outcome = Outcome(visit, 200, 0 if web.items is None else int(web.items[page]))
+        frontier.finish(outcome)
 
     def _add(self, page: int, source: Visit | None, flags: int, priority: int = 0) -> int:
         url = self._web.urls[page]
@@ -124,4 +126,6 @@ class Replay:
         self._page.append(page)
         depth = source.depth + (not priority) if source else 0
         self.frontier.add_ticket(number, host, source, priority, depth, flags)
+        if self.frontier.reads_links:
+            self.frontier.link(Link(number, url, source))
         return number

@@ -22,6 +22,8 @@ class Fetch:
 
 @dataclass
 class Web:
+    """The pages and links of a graph file or of a job, for exports and replays."""
+
     urls: list[str]
     #: The links, grouped by source, and for each source in their order on the page.
     sources: Numbers
@@ -32,6 +34,8 @@ class Web:
     fetches: dict[int, Fetch] | None = None
     #: How many items each page gave, if that is known.
     items: NDArray[np.int64] | None = None
+    #: The URLs of redirects that the crawl was not allowed to follow, by the page that redirects.
+    exits: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.urls)

@@ -6,19 +6,22 @@ A frame is a JSON header and the bytes that it describes; docs/job-format.md has
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Iterator
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
 from scrapy_strategies.checkpoint.store import LINKS, PAGES, STATE, Batch, Store
 from scrapy_strategies.graph.graph import LINK_LOGS
-from scrapy_strategies.graph.state import State, Table, view
+from scrapy_strategies.graph.state import Columns, State, TrackedColumn, edit, view
 
 FRAME_BYTES = 4 << 20
 # What one more frame costs to load, in bytes of data.
 _FRAME_COST = 4096
-#: Table or log, column, type code, first row (-1: the rows listed last), and the data.
+_LARGE_BYTES = 1 << 20
+#: Group of columns or log, column, type code, first row (-1: the rows listed last), and the data.
 #: A view spares a copy, but its column cannot grow until the view is dropped.
 Part = tuple[str, str, str, int, bytes | memoryview]
 _ROWS = "#rows"
@@ -54,8 +57,7 @@ def _read(frame: bytes) -> tuple[dict[str, Any], list[tuple[str, str, str, int, 
     return header, parts
 
 
-def _range(name: str, table: Table, column: str, start: int, end: int) -> Iterator[Part]:
-    values = table.columns[column]
+def _range(name: str, column: str, values: array[Any], start: int, end: int) -> Iterator[Part]:
     step = FRAME_BYTES // values.itemsize
     for at in range(start, end, step):
         rows = slice(at, min(at + step, end))
@@ -63,8 +65,10 @@ def _range(name: str, table: Table, column: str, start: int, end: int) -> Iterat
 
 
 class Journal:
+    """Loads a ``State`` from a store's frames, and turns its changes into new frames."""
+
     def __init__(self, store: Store | None = None) -> None:
-        """Load the tables from *store*; ``load_logs`` loads the rest."""
+        """Load the columns from *store*; ``load_logs`` loads the rest."""
         self.state = State(saved=True)
         self._store = store
         self._frame_count = self._cost = 0
@@ -72,12 +76,15 @@ class Journal:
             self._apply(frame)
             self._frame_count += 1
             self._cost += len(frame) + _FRAME_COST
-        self._saved_rows = {table: table.size for table in self.state.tables.values()}
+        for *_, values in self._columns():
+            values.all_changed = False
+        self._saved_rows = {group: group.size for group in self.state.groups.values()}
         self._saved_logs: dict[str, int] = {}
         self._saved_header: dict[str, str] = {}
-        # Compaction copies every table into new frames, a piece at each commit.
-        self._sweep: Iterator[Part] | None = None
-        self._swept_frames = 0
+        self._copied: dict[tuple[str, str], list[bytes]] = {}
+        # Compaction saves each column anew, a few at each commit, and then drops the older frames.
+        self._to_compact: set[tuple[str, str]] = set()
+        self._older_frames = 0
 
     def load_logs(self, names: set[str] | frozenset[str]) -> None:
         state = self.state
@@ -88,73 +95,106 @@ class Journal:
                     state.log(name, typecode).frombytes(data)
         self._saved_logs = {name: len(log) for name, log in state.logs.items()}
 
+    def copy_large_changes(self) -> Iterator[None]:
+        """Copy large changed columns ahead of ``changes``, yielding every few milliseconds.
+
+        The crawl may go on meanwhile: what it writes is saved after the copy, and so wins.
+        """
+        self.state.is_being_copied = True
+        for name, group, column, values in list(self._columns()):
+            if values.all_changed and group.size * values.itemsize > _LARGE_BYTES:
+                values.all_changed = False
+                self._to_compact.discard((name, column))
+                frames = self._copied[name, column] = []
+                saved, step = self._saved_rows.get(group, 0), FRAME_BYTES // values.itemsize
+                for start in range(0, saved, step):
+                    end = min(start + step, saved)
+                    frames.append(_frame({}, [*_range(name, column, values, start, end)]))
+                    yield
+        self.state.is_being_copied = False
+
     def changes(self) -> Batch:
         batch = Batch()
         self._add_logs(batch)
-        tables = self.state.tables
-        if self._sweep is None and self._cost > 3 * self._size() + FRAME_BYTES // 4:
-            self._sweep, self._swept_frames, self._cost = self._everything(), self._frame_count, 0
-            self._saved_header.clear()
-        parts = [part for name, table in tables.items() for part in self._changed(name, table)]
-        if self._sweep is not None:
-            # It has to keep up with the changes, without making a large commit much larger.
-            budget = FRAME_BYTES + sum(len(part[4]) for part in parts) // 4
-            for part in self._sweep:
-                parts.append(part)
-                if (budget := budget - len(part[4])) <= 0:
-                    break
-            else:
-                self._sweep, batch.obsolete = None, self._swept_frames
-        header = self._header()
-        if parts or header or batch.obsolete:
-            frames = batch.frames[STATE] = _frames(header, parts)
-            self._frame_count += len(frames) - batch.obsolete
-            self._cost += sum(map(len, frames)) + _FRAME_COST
+        parts = [part for each in self.state.groups.items() for part in self._changed(*each)]
+        if not self._to_compact:
+            batch.obsolete, self._older_frames = self._older_frames, 0
+        header, copied = self._header(), [*chain(*self._copied.values())]
+        self._copied.clear()
+        if copied:
+            batch.frames[STATE] = [_frame(header, []), *copied, *_frames({}, parts)]
+        elif parts or header or batch.obsolete:
+            batch.frames[STATE] = _frames(header, parts)
+        frames = batch.frames.get(STATE, [])
+        written = sum(map(len, frames))
+        self._frame_count += len(frames) - batch.obsolete
+        self._cost += written + _FRAME_COST * len(frames)
+        self._compact(written)
         return batch
 
-    def _size(self) -> int:
-        tables = self.state.tables.values()
-        return sum(t.size * column.itemsize for t in tables for column in t.columns.values())
+    def _columns(self) -> Iterator[tuple[str, Columns, str, TrackedColumn]]:
+        for name, group in self.state.groups.items():
+            for column, values in group.named.items():
+                yield name, group, column, cast("TrackedColumn", values)
+
+    def _compact(self, written: int) -> None:
+        """Choose the columns that the next commit saves anew."""
+        sizes = [(each, each[1].size * each[3].itemsize) for each in self._columns()]
+        is_bloated = self._cost > 3 * sum(size for _, size in sizes) + FRAME_BYTES // 4
+        if is_bloated and not self._older_frames:
+            self._to_compact = {(name, column) for name, _, column, _ in self._columns()}
+            self._older_frames, self._cost = self._frame_count, 0
+            self._saved_header.clear()
+        # It has to keep up with the changes, without making a large commit much larger.
+        budget = FRAME_BYTES + written // 4
+        for (name, _, column, values), size in sizes if self._to_compact else ():
+            if (name, column) in self._to_compact and budget > 0:
+                values.all_changed = True
+                budget -= size
 
     def _header(self) -> dict[str, Any]:
         """Return the layout, the sizes and the values, each only if it has changed."""
-        tables = self.state.tables
+        groups = self.state.groups
         header = {
             "layout": {
-                name: {column: values.typecode for column, values in table.columns.items()}
-                for name, table in tables.items()
+                name: {column: values.typecode for column, values in group.named.items()}
+                for name, group in groups.items()
             },
-            "sizes": {name: table.size for name, table in tables.items()},
+            "sizes": {name: group.size for name, group in groups.items()},
             "values": self.state.values,
         }
         saved, self._saved_header = self._saved_header, {k: repr(v) for k, v in header.items()}
         return {key: header[key] for key in header if saved.get(key) != self._saved_header[key]}
 
-    def _everything(self) -> Iterator[Part]:
-        for name, table in list(self.state.tables.items()):
-            for column in list(table.columns):
-                yield from _range(name, table, column, 0, table.size)
-
-    def _changed(self, name: str, table: Table) -> Iterator[Part]:
-        saved = self._saved_rows.get(table, 0)
-        self._saved_rows[table] = table.size
-        whole, table.changed_columns = table.changed_columns, set()
-        if table.changed_rows:
-            rows = np.unique(view(table.changed_rows))
-            del table.changed_rows[:]
-            if len(rows := rows[rows < saved]):
-                yield name, _ROWS, "I", 0, rows.tobytes()
-                for column, values in table.columns.items():
-                    if column not in table.fixed and column not in whole:
-                        yield name, column, values.typecode, -1, view(values)[rows].tobytes()
-        if whole or saved < table.size:
-            for column in table.columns:
-                yield from _range(name, table, column, 0 if column in whole else saved, table.size)
+    def _changed(self, name: str, group: Columns) -> Iterator[Part]:
+        saved = self._saved_rows.get(group, 0)
+        self._saved_rows[group] = group.size
+        listed = b""
+        for column, each in group.named.items():
+            values = cast("TrackedColumn", each)
+            if values.all_changed:
+                self._to_compact.discard((name, column))
+            elif values.changed_rows:
+                rows = np.array(values.changed_rows)
+                rows = np.unique(rows[rows < saved])
+                if len(rows) and rows.tobytes() != listed:
+                    listed = rows.tobytes()
+                    yield name, _ROWS, "I", 0, listed
+                if len(rows):
+                    yield name, column, values.typecode, -1, view(values)[rows].tobytes()
+            if values.all_changed or saved < group.size:
+                yield from _range(
+                    name, column, values, 0 if values.all_changed else saved, group.size
+                )
+                listed = b""  # a frame may end after a range, and a list of rows ends with it
+            values.all_changed = False
+            del values.changed_rows[:]
 
     def _add_logs(self, batch: Batch) -> None:
         parts: dict[str, list[Part]] = {}
         for name, log in self.state.logs.items():
-            if len(log) > (saved := self._saved_logs.get(name, 0)):
+            saved = self._saved_logs.get(name, 0)
+            if len(log) > saved:
                 part = name, "", log.typecode, 0, log[saved:].tobytes()
                 parts.setdefault(_stream_of(name), []).append(part)
             if name not in self.state.kept:
@@ -165,21 +205,22 @@ class Journal:
     def _apply(self, frame: bytes) -> None:
         state = self.state
         header, parts = _read(frame)
-        if layout := header.get("layout"):
-            state.tables = {name: state.table(name) for name in layout}
-            for name, table in state.tables.items():
-                for column, values in list(table.columns.items()):
+        if "layout" in header:
+            layout = header["layout"]
+            state.groups = {name: state.columns(name) for name in layout}
+            for name, group in state.groups.items():
+                for column, values in list(group.named.items()):
                     if layout[name].get(column) != values.typecode:
-                        table.drop(column)
+                        group.drop(column)
+                for column, typecode in layout[name].items():
+                    group.column(column, typecode)
         for name, size in header.get("sizes", {}).items():
-            state.table(name).resize(size)
+            state.columns(name).resize(size)
         state.values = header.get("values", state.values)
         for name, column, typecode, start, data in parts:
             numbers = np.frombuffer(data, dtype=typecode)
             if column == _ROWS:
                 rows = numbers
-            elif start < 0:
-                view(state.table(name).column(column, typecode))[rows] = numbers
             else:
-                table = state.table(name)
-                view(table.column(column, typecode))[start : start + len(numbers)] = numbers
+                where = rows if start < 0 else slice(start, start + len(numbers))
+                edit(state.columns(name).column(column, typecode))[where] = numbers

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from scrapy_strategies.checkpoint.store import FORMAT_VERSION, STATE, Batch
+from scrapy_strategies.compat.jobdir import is_scrapys_job
 from scrapy_strategies.errors import StrategyError
 
 DATABASE = "strategies.sqlite3"
@@ -43,7 +44,7 @@ def _unseal(sealed: bytes) -> bytes:
 
 
 class SqliteStore:
-    """Changes nothing on disk until ``begin_writing``."""
+    """The ``Store`` in a job directory. It changes nothing on disk until ``begin_writing``."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -54,9 +55,7 @@ class SqliteStore:
         self._made_lock = False
 
     def lock(self) -> None:
-        if not self.path.exists() and any(
-            (self.directory / name).exists() for name in ("requests.queue", "spider.state")
-        ):
+        if not self.path.exists() and is_scrapys_job(self.directory):
             raise StrategyError(
                 f"JOBDIR {self.directory} holds a job of Scrapy's own scheduler. Finish it with "
                 "that scheduler, or choose a new directory."
@@ -103,15 +102,15 @@ class SqliteStore:
 
     def verify(self) -> tuple[int, int]:
         """Check what a resume does not load. Return the requests' number and sum of tickets."""
-        (verdict,) = self._query("PRAGMA integrity_check(frames)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        (answer,) = self._query("PRAGMA integrity_check(frames)").fetchone()
+        if answer != "ok":
+            raise sqlite3.DatabaseError(answer.splitlines()[-1])
         for (data,) in self._query("SELECT data FROM frames WHERE stream != ?", STATE):
             _unseal(data)
         # One pass, since a large job does not fit in the file cache.
         count = total = 0
         cursor = self._query("SELECT ticket, ifnull(CAST(data AS BLOB), x'') FROM requests")
-        while rows := cursor.fetchmany(500):
+        while rows := cursor.fetchmany(50):
             tickets, blobs = zip(*rows, strict=True)
             if set(map(zlib.crc32, blobs)) != {_CHECKSUM_OF_SEALED}:
                 raise sqlite3.DatabaseError("a checksum does not match")
@@ -122,12 +121,10 @@ class SqliteStore:
         for (data,) in self._query("SELECT data FROM frames WHERE stream = ? ORDER BY id", stream):
             yield zlib.decompress(_unseal(data))
 
-    def requests(self) -> Iterator[tuple[int, bytes]]:
-        for ticket, data in self._query("SELECT ticket, data FROM requests"):
-            yield ticket, _unseal(data)
-
     def request(self, ticket: int) -> bytes:
         rows = self._query("SELECT data FROM requests WHERE ticket = ?", ticket).fetchall()
+        if not rows:
+            raise KeyError(ticket)
         return _unseal(rows[0][0])
 
     def notes(self) -> dict[str, bytes]:
@@ -168,11 +165,9 @@ class SqliteStore:
             self._insert("frames (stream, data)", frames)
             self._insert("requests", list(batch.added.items()))
             self._insert("notes", list(batch.notes.items()))
-            if batch.removed:
-                writer.execute(
-                    "DELETE FROM requests WHERE ticket IN (SELECT value FROM json_each(?))",
-                    (json.dumps(batch.removed),),
-                )
+            for some in self._statements(batch.removed):
+                marks = ",".join("?" * len(some))
+                writer.execute(f"DELETE FROM requests WHERE ticket IN ({marks})", some)
 
     def close(self) -> None:
         for connection in (self._reader, self._writer):
@@ -189,14 +184,19 @@ class SqliteStore:
         assert self._reader is not None
         return self._reader.execute(sql, parameters)
 
-    def _insert(self, table: str, rows: list[tuple[str, bytes]] | list[tuple[int, bytes]]) -> None:
+    def _insert(self, table: str, rows: list[tuple[Any, bytes]]) -> None:
         assert self._writer is not None
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
+        for some in self._statements(rows):
             self._writer.execute(
                 f"INSERT OR REPLACE INTO {table} VALUES {','.join(['(?,?)'] * len(some))}",
                 [value for name, data in some for value in (name, _seal(data))],
             )
+
+    def _statements(self, rows: list[Any]) -> Iterator[list[Any]]:
+        """Split rows of up to two values. Before 3.32, SQLite takes 999 in a statement."""
+        assert self._writer is not None
+        size = min(_ROWS_AT_ONCE, self._writer.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) // 2)
+        return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
         if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:

@@ -9,7 +9,9 @@ from typing import Protocol
 #: Raised for any change that an earlier release could not read. See docs/job-format.md.
 FORMAT_VERSION = 1
 
-#: Tables are in the state stream, whose oldest frames become obsolete. Logs are in the others.
+COMMIT_SECONDS = 0.25
+
+#: Columns are in the state stream, whose oldest frames become obsolete. Logs are in the others.
 STATE, LINKS, PAGES = STREAMS = "state", "links", "pages"
 
 
@@ -30,11 +32,13 @@ class Batch:
 
 
 class Store(Protocol):
+    """One shard's frames and requests. tests/test_stores.py runs this contract on each."""
+
     def frames(self, stream: str) -> Iterator[bytes]:
         """Yield a stream's frames, oldest first."""
 
-    def requests(self) -> Iterator[tuple[int, bytes]]:
-        """Yield each stored request with its ticket."""
+    def request(self, ticket: int) -> bytes:
+        """Raises KeyError if none is stored."""
 
     def notes(self) -> dict[str, bytes]: ...
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from scrapy_strategies.errors import StrategyError
 
 if TYPE_CHECKING:
-    from scrapy_strategies.lifecycle.job import Job, Plan
+    from scrapy_strategies.cluster.worker import Worker
+    from scrapy_strategies.lifecycle.plan import Plan
 
 
 def require_extra() -> None:
@@ -16,8 +17,8 @@ def require_extra() -> None:
         raise StrategyError("STRATEGY_REDIS_URL needs the [redis] extra: pip install redis msgpack")
 
 
-def shared_job(plan: Plan) -> Job:
+def start_worker(plan: Plan) -> Worker:
     require_extra()
-    from scrapy_strategies.cluster.job import SharedJob
+    from scrapy_strategies.cluster.worker import Worker
 
-    return SharedJob(plan)
+    return Worker(plan)

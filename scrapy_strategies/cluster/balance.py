@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from scrapy_strategies.cluster.server import Overview
+from scrapy_strategies.cluster.overview import Overview
 
 
 def balance(overview: Overview, me: str) -> tuple[list[str], int]:

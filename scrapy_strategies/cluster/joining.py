@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
+from hashlib import blake2b
 
 from scrapy_strategies.cluster.server import RedisJob
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.scoring import signature
-from scrapy_strategies.lifecycle.job import Plan
+from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.settings import is_set
 
 logger = logging.getLogger(__name__)
@@ -24,8 +25,17 @@ def _in_words(name: str, value: str | None) -> str:
     return f"{name} {value!r}"
 
 
-def join(plan: Plan) -> tuple[RedisJob, int]:
-    """Create or find the job, and return it with its number of shards."""
+def _allowed_domains(plan: Plan) -> str:
+    """A worker would drop the requests that others have made for a domain that it lacks."""
+    domains = sorted({str(each) for each in getattr(plan.spider, "allowed_domains", None) or ()})
+    text = " ".join(domains)
+    if len(text) <= 200:
+        return text
+    return f"{len(domains)} domains, hash {blake2b(text.encode(), digest_size=8).hexdigest()}"
+
+
+def join(plan: Plan) -> tuple[RedisJob, int, int]:
+    """Create or find the job. Return it, its number of shards, and how often it was restarted."""
     options = plan.options
     if not options.job:
         raise StrategyError(
@@ -45,6 +55,7 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
         "STRATEGY_SITE": options.site,
         _TRACKS_COVERAGE: str(tracks_coverage),
         "STRATEGY_SHARDS": str(options.shards),
+        "allowed_domains": _allowed_domains(plan),
     }
     with server.reachable():
         server.check_version()
@@ -57,11 +68,16 @@ def join(plan: Plan) -> tuple[RedisJob, int]:
                 f"The job {options.job!r} has {_in_words(name, about.get(name))}, and this worker "
                 f"has {_in_words(name, value)}. Use the same, or another STRATEGY_JOB."
             )
+    restarts = int(about.get("restarts", 0))
     if about.get("finished") == "1":
+        restarts += 1
+        with server.reachable():
+            server.restart(restarts)
         logger.warning(
-            "The job %r has already finished. To crawl again, choose another STRATEGY_JOB, or "
-            "run: scrapy strategies delete --job %s",
+            "The job %r has already finished, so only start_urls and new pages are fetched. To "
+            "crawl everything again, choose another STRATEGY_JOB, or run: "
+            "scrapy strategies delete --job %s",
             options.job,
             options.job,
         )
-    return server, int(about["STRATEGY_SHARDS"])
+    return server, int(about["STRATEGY_SHARDS"]), restarts

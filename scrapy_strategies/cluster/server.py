@@ -3,77 +3,55 @@
 from __future__ import annotations
 
 import json
-import zlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgpack
 import redis
+from redis import exceptions
 from redis.backoff import NoBackoff
-from redis.exceptions import NoPermissionError
+from redis.connection import parse_url
 from redis.retry import Retry
 
-from scrapy_strategies.checkpoint.store import FORMAT_VERSION, STREAMS, Batch
+from scrapy_strategies.checkpoint.store import FORMAT_VERSION
+from scrapy_strategies.cluster.overview import Figures, Overview
 from scrapy_strategies.errors import StrategyError
 
 TIMEOUT_SECONDS = 5
-_MAIL_AT_ONCE = 50
+#: About the most that one call sends or asks for, so that a slow line stays within the time-out.
+CALL_BYTES = 128 << 10
+_PASSING_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ReadOnlyError,
+    exceptions.OutOfMemoryError,
+    exceptions.NoScriptError,
+    exceptions.ClusterDownError,
+    exceptions.TryAgainError,
+    exceptions.AskError,
+)
+# These have no class of their own, or lose it inside a script on Redis 6.2.
+_PASSING_CODES = re.compile(r"\b(BUSY|MISCONF|NOREPLICAS|READONLY|OOM|UNBLOCKED)\b")
 
 
-class Figures(NamedTuple):
-    """What a shard tells every worker about itself."""
-
-    unfinished: int
-    #: Seeded rank, for the job's coverage.
-    received: float
-    passed_on: float
-    is_complete: bool = False
+def may_pass(error: Exception) -> bool:
+    """Whether waiting can help, as with an outage, a fail-over or full memory."""
+    is_reply = isinstance(error, redis.ResponseError)
+    return isinstance(error, _PASSING_ERRORS) or (
+        is_reply and bool(_PASSING_CODES.search(str(error)))
+    )
 
 
-@dataclass
-class Parcel:
-    """A shard's batch, with all that must be stored or sent together with it."""
-
-    shard: str
-    serial: int
-    batch: Batch
-    messages: dict[str, bytes] = field(default_factory=dict)
-    #: The shard's inbox is done with everything before this entry.
-    read_up_to: str = ""
-    #: The change in the number of waiting start requests.
-    starts: int = 0
-    figures: Figures | None = None
-
-
-@dataclass
-class Overview:
-    """The whole job at one moment."""
-
-    had_lease: bool
-    #: Each live worker's state: "starting", "holding" requests of its own, "ready" or "leaving".
-    workers: dict[str, str]
-    owners: dict[str, str]
-    serials: dict[str, int]
-    figures: dict[str, Figures]
-    about: dict[str, str]
-    mail: set[str]
-
-    def busy_shards(self) -> set[str]:
-        unfinished = {shard for shard, figures in self.figures.items() if figures.unfinished}
-        return unfinished | {shard for shard in self.mail if shard.isdigit()}
-
-    def is_quiet(self) -> bool:
-        """Whether no request is left anywhere."""
-        return not self.busy_shards() and {"starting", "holding"}.isdisjoint(self.workers.values())
-
-
-def is_permanent(error: redis.RedisError) -> bool:
-    """Whether waiting cannot help, unlike with an outage, a fail-over or full memory."""
-    return isinstance(error, NoPermissionError) or "WRONGTYPE" in str(error)
+def explain(error: Exception) -> str:
+    if isinstance(error, exceptions.AskError):
+        return (
+            f"Redis Cluster keeps this job on the node {error.host}:{error.port}. Put that node "
+            "in STRATEGY_REDIS_URL."
+        )
+    return str(error).rstrip(".") + "."
 
 
 def _pairs(flat: list[bytes]) -> dict[str, str]:
@@ -81,53 +59,76 @@ def _pairs(flat: list[bytes]) -> dict[str, str]:
     return dict(zip(texts[::2], texts[1::2], strict=True))
 
 
+def _connect(url: str) -> Any:
+    try:
+        given = parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError:
+        raise StrategyError(
+            "STRATEGY_REDIS_URL is not a valid URL. In a password, write / ? # @ as %XX."
+        ) from None
+    timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
+    # A URL that other programs use too may ask for replies in another form.
+    fixed = {"protocol": 2, "decode_responses": False, "encoding": "utf-8"}
+    pool = redis.ConnectionPool(**timeouts | given | fixed, retry=Retry(NoBackoff(), 0))
+    return redis.Redis.from_pool(pool)
+
+
 class RedisJob:
+    """The connection, and the keys that belong to the job as a whole."""
+
     def __init__(self, url: str, name: str) -> None:
         self.name = name
         self.prefix = f"strategies:{{{name}}}:"
-        try:
-            self.client: Any = redis.Redis.from_url(
-                url,
-                protocol=2,
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError:
-            raise StrategyError(
-                "STRATEGY_REDIS_URL is not a valid URL. In a password, write / ? # @ as %XX."
-            ) from None
-        scripts = files(__package__) / "scripts"
-        self._commit = self.client.register_script((scripts / "commit.lua").read_text())
-        self._heartbeat = self.client.register_script((scripts / "heartbeat.lua").read_text())
+        self.client = _connect(url)
+        self.scripts = {
+            file.name.removesuffix(".lua"): self.client.register_script(file.read_text())
+            for file in (files(__package__) / "scripts").iterdir()
+        }
+        self._other_workers: list[str] = []
+
+    def keys(self, *names: str) -> list[str]:
+        return [self.prefix + name for name in names]
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
         try:
             yield
+        except exceptions.AskError as error:
+            raise StrategyError(explain(error)) from None
         except (redis.RedisError, TypeError) as error:
             raise StrategyError(
-                f"Redis at STRATEGY_REDIS_URL cannot be used: {str(error).rstrip('.')}. Check that "
-                "it is running, and that the URL reads redis://[:PASSWORD@]HOST:PORT/DB."
+                f"Redis at STRATEGY_REDIS_URL cannot be used: {explain(error)} Check that it is "
+                "running, and that the URL reads redis://[:PASSWORD@]HOST:PORT/DB."
             ) from None
 
+    def reconnect(self) -> None:
+        """After a fail-over the address may lead to another server."""
+        self.client.connection_pool.disconnect(inuse_connections=False)
+
     def check_version(self) -> None:
-        with suppress(NoPermissionError):
+        with suppress(exceptions.NoPermissionError):
             version = str(self.client.info("server").get("redis_version", "7.0"))
             if [int(part) for part in version.split(".")[:2]] < [6, 2]:
                 raise StrategyError(f"Redis {version} is too old: workers need 6.2 or later.")
 
     def create(self, about: dict[str, str]) -> dict[str, str]:
         """Start the job unless it exists, and return what is stored about it."""
+        key = self.prefix + "about"
         if self.client.exists(self.prefix + "deleting"):
             raise StrategyError(
                 f"The job {self.name!r} is half deleted. "
                 f"Run: scrapy strategies delete --job {self.name}"
             )
-        with self.client.pipeline() as transaction:
-            for name, value in (about | {"format": str(FORMAT_VERSION)}).items():
-                transaction.hsetnx(self.prefix + "about", name, value)
-            if not self.client.exists(self.prefix + "about"):
+        stored = self.about() if self.client.exists(key) else {}
+        # A job of an earlier release takes what it lacks from the first worker that agrees with it.
+        if all(
+            about.get(name, value) == value
+            for name, value in stored.items()
+            if name != "STRATEGY_SHARDS"
+        ):
+            with self.client.pipeline() as transaction:
+                for name, value in (about | {"format": str(FORMAT_VERSION)}).items():
+                    transaction.hsetnx(key, name, value)
                 transaction.execute()
         return self.about()
 
@@ -146,52 +147,33 @@ class RedisJob:
         if self.client.exists(self.prefix + "about"):
             self.client.hset(self.prefix + "about", "finished", int(finished))
 
+    def restart(self, restarts: int) -> None:
+        self.client.hset(self.prefix + "about", mapping={"finished": 0, "restarts": restarts})
+
     def notes(self) -> dict[str, bytes]:
-        return {
-            key.decode(): note for key, note in self.client.hgetall(self.prefix + "notes").items()
-        }
+        notes = self.client.hgetall(self.prefix + "notes")
+        return {key.decode(): note for key, note in notes.items()}
 
     def live_workers(self) -> int:
         workers = self.client.smembers(self.prefix + "workers")
         return sum(self.client.exists(f"{self.prefix}lease:{each.decode()}") for each in workers)
 
-    def commit(self, worker: str, parcels: list[Parcel]) -> list[bool]:
-        """Store each parcel. False means that the worker no longer holds its shard."""
-        with self.client.pipeline(transaction=False) as pipeline:
-            for parcel in parcels:
-                batch = parcel.batch
-                packed = {
-                    "frames": {
-                        stream: [zlib.compress(frame, 1) for frame in frames]
-                        for stream, frames in batch.frames.items()
-                    },
-                    "obsolete": batch.obsolete,
-                    "added": [*chain(*batch.added.items())],
-                    "removed": batch.removed,
-                    "notes": [*chain(*batch.notes.items())],
-                    "messages": parcel.messages,
-                    "read_up_to": parcel.read_up_to,
-                    "starts": parcel.starts,
-                    "figures": json.dumps(parcel.figures) if parcel.figures else "",
-                    "seeds": parcel.shard == worker and bool(parcel.messages),
-                }
-                # Redis's Lua reads MessagePack from before it had a type for bytes.
-                data = msgpack.packb(packed, use_bin_type=False)
-                arguments: list[Any] = [self.prefix, worker, parcel.shard, parcel.serial, data]
-                self._commit(args=arguments, client=pipeline)
-            replies = pipeline.execute(raise_on_error=False)
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply  # redis-py's own report would quote the requests, cookies and all
-        return [bool(stored) for stored in replies]
-
     def heartbeat(
         self, worker: str, state: str, seconds: float, take: list[str], give: list[str]
     ) -> Overview:
-        shards = json.dumps(take), json.dumps(give)
-        reply = self._heartbeat(args=[self.prefix, worker, state, int(seconds * 1000), *shards])
-        if reply is None:
-            raise StrategyError(f"The job {self.name!r} is no longer in Redis.")
+        own = ["about", "workers", "owners", "serials", "figures", "mail"]
+        own += [f"lease:{worker}", f"inbox:{worker}"]
+        while True:
+            others = self._other_workers
+            reply = self.scripts["heartbeat"](
+                self.keys(*own, *(f"lease:{other}" for other in others)),
+                [worker, state, int(seconds * 1000), *map(json.dumps, (take, give, others))],
+            )
+            if reply is None:
+                raise StrategyError(f"The job {self.name!r} is no longer in Redis.")
+            if len(reply) > 1:
+                break
+            self._other_workers = [other.decode() for other in reply[0]]
         workers, owners, serials, figures, about = map(_pairs, reply[1:6])
         return Overview(
             bool(reply[0]),
@@ -203,27 +185,22 @@ class RedisJob:
             {shard.decode() for shard in reply[6]},
         )
 
-    def read_mail(self, after: dict[str, str]) -> dict[str, list[tuple[str, bytes]]]:
-        """Return the next entries in some shards' inboxes."""
-        inboxes = {f"{self.prefix}inbox:{shard}": entry for shard, entry in after.items()}
-        reply = self.client.xread(inboxes, count=_MAIL_AT_ONCE) if inboxes else ()
-        return {
-            key.decode().rpartition(":")[2]: [
-                (entry.decode(), fields.get(b"messages", b"")) for entry, fields in entries
-            ]
-            for key, entries in reply or ()
-        }
+    def read_inboxes(self, after: dict[str, str]) -> list[tuple[str, str, bytes]]:
+        """Return the shard, id and data of the entries after some ids, up to about 512 KB."""
+        if not after:
+            return []
+        shards = list(after)
+        keys = self.keys(*(f"inbox:{shard}" for shard in shards))
+        reply = self.scripts["read_inboxes"](keys, [*after.values(), 4 * CALL_BYTES])
+        return [(shards[number - 1], entry.decode(), data) for number, entry, data in reply]
 
-    def frozen_stores(self) -> Iterator[RedisStore]:
-        """Yield a snapshot of each shard that has stored anything."""
-        for shard in range(int(self.about()["STRATEGY_SHARDS"])):
-            store = RedisStore(self, str(shard))
-            if store.serial:
-                store.freeze()
-                yield store
+    def reserve(self, worker: str, slot: str, delay: float, shortest: float) -> float:
+        """Take the next turn at a download slot, and return the seconds until it comes."""
+        arguments = [worker, round(delay * 1000), round(shortest * 1000)]
+        return float(self.scripts["reserve"](self.keys(f"turn:{slot}"), arguments) / 1000)
 
     def delete(self) -> None:
-        about, marker = self.prefix + "about", self.prefix + "deleting"
+        about, marker = self.keys("about", "deleting")
         if not self.client.exists(about, marker):
             raise StrategyError(f"Redis has no job named {self.name!r}.")
         with suppress(redis.ResponseError):
@@ -232,42 +209,3 @@ class RedisJob:
             if key != marker.encode():
                 self.client.unlink(key)
         self.client.unlink(marker)
-
-
-class RedisStore:
-    """One shard of a job."""
-
-    def __init__(self, job: RedisJob, shard: str, worker: str = "") -> None:
-        self._job, self._shard, self._worker = job, shard, worker
-        self._snapshot: dict[str, list[bytes]] | None = None
-        self.serial = int(job.client.hget(job.prefix + "serials", shard) or 0)
-
-    def freeze(self) -> None:
-        """Read all frames in one transaction, for a shard that a worker may be writing to."""
-        with self._job.client.pipeline() as transaction:
-            for stream in STREAMS:
-                transaction.lrange(self._key(stream), 0, -1)
-            self._snapshot = dict(zip(STREAMS, transaction.execute(), strict=True))
-
-    def frames(self, stream: str) -> Iterator[bytes]:
-        if self._snapshot is not None:
-            yield from map(zlib.decompress, self._snapshot[stream])
-            return
-        client, key = self._job.client, self._key(stream)
-        for start in range(0, client.llen(key), 100):
-            yield from map(zlib.decompress, client.lrange(key, start, start + 99))
-
-    def requests(self) -> Iterator[tuple[int, bytes]]:
-        for ticket, data in self._job.client.hscan_iter(self._key("requests"), count=2000):
-            yield int(ticket), data
-
-    def notes(self) -> dict[str, bytes]:
-        return self._job.notes()
-
-    def commit(self, batch: Batch) -> None:
-        if not self._job.commit(self._worker, [Parcel(self._shard, self.serial + 1, batch)])[0]:
-            raise StrategyError(f"This worker no longer holds shard {self._shard}.")
-        self.serial += 1
-
-    def _key(self, name: str) -> str:
-        return f"{self._job.prefix}{name}:{self._shard}"

@@ -86,7 +86,7 @@ def _frontier(state: State) -> tuple[str, Frontier]:
     """Queue a job's requests by their saved scores, without importing the code that it names."""
     name = state.values.pop("signature")[0].rpartition(".")[2]
     strategy = LargeSiteFirst if name == LargeSiteFirst.__name__ else Strategy
-    guarded = bool((view(state.table("tickets").column("tier", "B")) == POSTPONED).any())
+    guarded = bool((view(state.columns("tickets").column("tier", "B")) == POSTPONED).any())
     return name, Frontier(strategy, Options(trap_guard=guarded), state)
 
 
@@ -115,7 +115,7 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
             priority = int(priority) if priority.is_integer() else priority
             entry = {"url": public_url(urls[page]), "score": score, "priority": priority}
             upcoming.append((frontier.standing(ticket) if len(states) > 1 else (), entry))
-            frontier.lease(ticket)
+            frontier.dispatch(ticket)
     largest = sorted(waiting, key=lambda site: (-waiting[site], -fetched[site]))[:top]
     return {
         "order": order,

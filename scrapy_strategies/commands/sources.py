@@ -70,9 +70,11 @@ def stored_job(
 
 
 def _shared_job(server: RedisJob, logs: frozenset[str]) -> StoredJob:
+    from scrapy_strategies.cluster.store import snapshots
+
     with server.reachable():
         stored, workers = server.about(), server.live_workers()
         idle = "finished" if stored.get("finished") == "1" else "stopped"
         about = {"spider": stored["spider"], "state": "running" if workers else idle}
-        states = [read_state(store, logs) for store in server.frozen_stores()]
+        states = [read_state(store, logs) for store in snapshots(server)]
     return StoredJob(about | {"workers": workers}, states)

@@ -1,19 +1,20 @@
-"""The frontier: every request is waiting, then leased, then done."""
+"""The frontier: the pages of a crawl, and the state of each request for them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 
 import numpy as np
 
-from scrapy_strategies.frontier.lanes import Lanes
+from scrapy_strategies.frontier.last_pages import LastPages
+from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.scoring import Scoring, logs_needed
 from scrapy_strategies.frontier.tickets import (
+    COUNTED,
+    EXPANDED,
     FIRST,
     OPEN,
-    PAID,
     POSTPONED,
     SCORED,
     START,
@@ -23,18 +24,35 @@ from scrapy_strategies.frontier.tickets import (
     Tickets,
 )
 from scrapy_strategies.frontier.traps import TrapGuard
-from scrapy_strategies.graph.graph import FETCHED, LOST, REQUESTED, SEED, Graph, Visit
-from scrapy_strategies.graph.state import State, view
+from scrapy_strategies.frontier.waiting import WaitingTickets
+from scrapy_strategies.graph.graph import (
+    FAILED,
+    FETCHED,
+    LOST,
+    OFFSITE,
+    REQUESTED,
+    SEED,
+    SEEN,
+    Graph,
+)
+from scrapy_strategies.graph.records import Link, Outcome, Visit
+from scrapy_strategies.graph.state import State, edit, view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 
 FIRST_STARTS = 100
-# A link moves only this many further requests for its page, so that thousands stay cheap.
-_TWINS_MOVED = 8
 _SET_ASIDE_AT_ONCE = 2000
 
 
 class Frontier:
+    """Decides which request is next, and is the only class that changes a page's state.
+
+    It sees pages and requests as numbers, and so serves a live crawl, a resumed job, a worker's
+    shard and a replay alike. A request's ticket goes through these calls:
+
+        add_ticket -> (waiting) -> peek, dispatch -> (in progress) -> add_links, finish -> close
+    """
+
     def __init__(
         self,
         strategy: type[Strategy],
@@ -48,48 +66,88 @@ class Frontier:
         self.state = state
         self.graph = graph = Graph(state)
         self.scoring = Scoring(graph, strategy, options, prior or {})
-        self.strategy = self.scoring.strategy
+        self.strategy, self.seeded = self.scoring.strategy, self.scoring.seeded
+        self.reads_links, self.reads_outcomes = (
+            self.scoring.reads_links,
+            self.scoring.reads_outcomes,
+        )
         self.tickets = Tickets(state, self.strategy.scores)
         guarded = strategy.guards_traps if options.trap_guard is None else options.trap_guard
         self.guard = None if options.trap_guard is False else TrapGuard(graph, postpones=guarded)
         self._guarded = guarded
-        self.lanes = Lanes(graph, self.tickets, self.strategy, guarded)
+        self._queue = WaitingTickets(graph, self.tickets, self.strategy, guarded)
+        self._by_page = PageTickets(graph, self.tickets)
+        self._last = LastPages(state)
         self._budget = options.site_budget
-        self._spent = graph.site_table.column("spent", "I")
-        self._first_ticket = graph.pages.column(None, "I")
-        self._twins: dict[int, dict[int, None]] = {}
+        self._spent = graph.site_columns.column("spent", "I")
         # Tickets are queued late, once the page that links to them has given them a score.
         self._staged: list[int] = []
         self._work: Iterator[None] | None = None
 
-        self.waiting = 0
-        self.waiting_starts = 0
-        self.leased = 0
-        #: Tickets that their site has no budget for. A larger budget brings them back.
+        self.in_progress = 0
+        #: How many tickets are open, apart from those that this run has skipped.
+        self.unfinished = 0
+        #: Tickets that ``peek`` has found to be over their site's budget, for the caller to skip.
         self.over_budget: list[int] = []
-        self.shelved = 0
+        self.over_budget_count = 0
+        self._skipped = 0
         #: The last peek gave up before it had an answer.
-        self.interrupted = False
+        self.peek_again = False
         #: How many times all scores have been recomputed.
         self.refreshes = 0
-        #: Tickets of an earlier run whose requests were never saved.
-        self.lost: list[int] = []
+        #: The pages of start requests that an earlier run had in memory only.
+        self.lost_starts: list[int] = []
         self._resume()
+
+    @property
+    def waiting(self) -> int:
+        return self._by_page.count
+
+    @property
+    def waiting_starts(self) -> int:
+        return self._by_page.starts
+
+    @property
+    def waiting_unsaved(self) -> int:
+        return self._by_page.unsaved
+
+    @property
+    def held_back(self) -> int:
+        """How many of the waiting tickets go last; see ``put_last``."""
+        return len(self._last)
+
+    @property
+    def is_barred(self) -> bool:
+        """Whether the last peek found a ticket that the barrier holds back."""
+        return self._queue.is_barred
+
+    # Admitting
 
     def add_page(self, url: str, site: str, source: Visit | None, flags: int = 0) -> int:
         page = self.graph.add_page(url, site)
-        self.graph.flags[page] = flags
+        if flags:
+            self.graph.flags[page] = flags
         self.scoring.discovered(page, url, source)
         if source is not None:
             source.found.append((page, url))
         return page
 
+    def mark_seen(self, page: int, offsite: bool = False) -> None:
+        """From now on, a filtered request for *page* is a repeat."""
+        flags = self.graph.flags
+        flags[page] = flags[page] & ~LOST | (SEEN | OFFSITE if offsite else SEEN)
+
     def seed(self, page: int) -> None:
         """Make a page a start page."""
         if not self.graph.flags[page] & SEED:
-            self.graph.mark(page, SEED)
+            self.graph.flags[page] |= SEED
             self.scoring.started(page)
             self._move(page)
+
+    def link(self, link: Link) -> None:
+        """Show the strategy a queued request. Needed only if ``reads_links``."""
+        self.scoring.linked(link)
+        self._move(link.page)
 
     def add_ticket(
         self,
@@ -99,25 +157,24 @@ class Frontier:
         priority: float = 0,
         depth: int = 0,
         flags: int = 0,
-        *,
         takes_turns: bool = False,
         paused: bool = False,
     ) -> int:
         """Add a waiting request. A *paused* one is not handed out until ``unpause``."""
         graph, strategy = self.graph, self.strategy
         if not graph.flags[page] & REQUESTED:
-            graph.mark(page, REQUESTED)
-        elif not flags & PAID and not self._first_ticket[page]:
-            strategy.requeued(page, source)
-            graph.pages.touch(page)
+            graph.flags[page] |= REQUESTED
+        elif not flags & COUNTED and not self._by_page.first[page]:
+            self.scoring.requeued(page, source)
         tier = TURN if takes_turns and not strategy.barrier else SCORED
         if flags & START and not strategy.scores_start_pages:
             graph.counts["starts"] = starts = graph.counts.get("starts", 0) + 1
             tier = FIRST if starts <= FIRST_STARTS else TURN
         ticket = self.tickets.add(page, slot, priority, depth, tier, flags)
-        self._enter(ticket, page)
+        self._by_page.add(ticket, page)
+        self.unfinished += 1
         if not paused:
-            self._staged.append(ticket)
+            self._last.tickets.get(page, self._staged).append(ticket)
         return ticket
 
     def unpause(self, ticket: int) -> None:
@@ -125,18 +182,22 @@ class Frontier:
 
     def discard(self, ticket: int) -> None:
         """A paused ticket is not wanted after all."""
-        self._leave(ticket, self.tickets.page[ticket])
+        self._by_page.remove(ticket, self.tickets.page[ticket])
+
+    # Dispatching
 
     def peek(self, gate: Gate | None = None) -> int:
         """Return the best ticket whose slot can start it now, or 0."""
         if self._staged:
-            self._queue_staged()
-        self.interrupted = False
+            for ticket in self._staged:
+                self._queue.add(ticket)
+            self._staged.clear()
+        self.peek_again = False
         for _ in range(_SET_ASIDE_AT_ONCE):
-            ticket = self.lanes.peek(gate)
+            ticket = self._queue.peek(gate)
             if not ticket or not ((self._budget or self._guarded) and self._set_aside(ticket)):
                 return ticket
-        self.interrupted = True
+        self.peek_again = True
         return 0
 
     def standing(self, ticket: int) -> tuple[int, float, int]:
@@ -144,29 +205,59 @@ class Frontier:
         tickets = self.tickets
         site_score = self.strategy.site_score(self.graph.site[tickets.page[ticket]])
         key = tickets.key(ticket)
-        if tickets.tier[ticket] == TURN:  # its own frontier has found that it is its turn
+        if tickets.tier[ticket] == TURN:  # peek returned it, so its turn has come
             key -= (TURN - FIRST) << TIER_SHIFT
         return key >> TIER_SHIFT, -site_score, key
 
-    def lease(self, ticket: int) -> Visit:
+    def slot_of(self, ticket: int) -> str:
+        number: int = self.tickets.slot[ticket]
+        return self.tickets.slots.names[number]
+
+    def release_slot(self, slot: str) -> None:
+        """A slot that the gate has refused can start a request again."""
+        self._queue.release_slot(slot)
+
+    def expect_starts(self, expected: bool) -> None:
+        """While more start requests are expected, the barrier stays on level 0."""
+        self._queue.expects_starts = expected
+
+    def dispatch(self, ticket: int) -> Visit:
         """Hand out a ticket that ``peek`` returned, or a paused one."""
         tickets = self.tickets
         page = tickets.page[ticket]
-        if self.lanes.queued[ticket]:
-            self.lanes.take(ticket)
-        self._leave(ticket, page)
-        self.leased += 1
-        if not tickets.flags[ticket] & PAID:
-            tickets.mark(ticket, PAID)
-            site = self.graph.site[page]
-            self._spent[site] += 1
-            self.graph.site_table.touch(site)
+        if self._queue.queued[ticket]:
+            self._queue.take(ticket)
+        self._by_page.remove(ticket, page)
+        self.in_progress += 1
+        if not tickets.flags[ticket] & COUNTED:
+            tickets.flags[ticket] |= COUNTED
+            self._spent[self.graph.site[page]] += 1
         return Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
 
     def put_back(self, visit: Visit) -> None:
-        """Turn a lease back into a paused ticket."""
-        self.end_lease(visit)
-        self._enter(visit.ticket, visit.page)
+        """Turn a visit that has not begun back into a paused ticket."""
+        self.abandon(visit)
+        self._by_page.add(visit.ticket, visit.page)
+
+    def stop_waiting_for(self, visit: Visit) -> None:
+        """Let the barrier move on without this visit's links."""
+        self._queue.release_hold(visit.ticket)
+
+    def replace(self, visit: Visit, ticket: int) -> None:
+        """*ticket* is a redirect or a retry, which goes on holding the barrier for *visit*."""
+        self._queue.pass_hold(visit.ticket, ticket)
+
+    def put_last(self, page: int) -> None:
+        """In the next run, hold a page's requests back until ``release_last``."""
+        self._last.add(page)
+
+    def release_last(self) -> bool:
+        """Let one page that was put last go. Return whether there was one."""
+        tickets = self._last.release()
+        self._staged += tickets
+        return bool(tickets)
+
+    # Finishing
 
     def add_links(self, visit: Visit) -> None:
         """Count the links of a fetched page, unless an earlier fetch has."""
@@ -174,25 +265,23 @@ class Frontier:
         if graph.redirects and not graph.redirects.keys().isdisjoint(links):
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
-        first_ticket, scores = self._first_ticket, self.strategy.scores
-        before = [(each, scores[each]) for each in (page, *links) if first_ticket[each]]
+        before = self._waiting_scores(visit)
         # A page that only asks for itself again is not ready, and has its links still to give.
         if not graph.flags[page] & FETCHED and (links or not visit.repeated):
             graph.add_links(visit)
             self.scoring.visited(visit)
-            graph.pages.touch_all(links)
             if self.guard:
                 self.guard.inspect(visit)
             if self._work is None and (due := self.scoring.due()):
                 self._work = self._refresh(due)
-        queued, depths, depth = self.lanes.queued, self.tickets.depth, visit.depth + 1
-        for each, score in before:
-            ticket = first_ticket[each]
-            if scores[each] != score and (queued[ticket] or each in self._twins):
-                self._move(each)
-            if depths[ticket] > depth:
-                self.shorten(each, depth)
-        self.lanes.let_go(visit.ticket)
+        self._follow_scores(before, visit.depth + 1)
+        if visit.ticket:
+            self.tickets.flags[visit.ticket] |= EXPANDED
+            self._queue.release_hold(visit.ticket)
+
+    def had_links(self, visit: Visit) -> bool:
+        """Whether an earlier run queued all that this request's callback yields."""
+        return bool(self.tickets.flags[visit.ticket] & EXPANDED)
 
     def redirect(self, visit: Visit, target: int) -> None:
         graph, page = self.graph, visit.page
@@ -203,7 +292,15 @@ class Frontier:
         graph.redirect(page, target)
         if self.guard:
             self.guard.join(target, self.guard.family[page])
-        self.receive(graph.resolve(target), self.scoring.hand_over(page))
+        self.receive(graph.resolve(target), self.hand_over(page))
+
+    def leave(self, visit: Visit, url: str) -> None:
+        """A page redirects to a URL that the crawl may not follow."""
+        self.graph.add_exit(visit.page, url)
+
+    def hand_over(self, page: int) -> list[Sequence[float]]:
+        """Take what a page has earned, for ``receive`` in this or another frontier."""
+        return self.scoring.hand_over(page)
 
     def receive(self, page: int, shares: Sequence[Sequence[float]], linked: bool = True) -> None:
         self.scoring.receive(page, shares, linked)
@@ -211,25 +308,48 @@ class Frontier:
 
     def shorten(self, page: int, depth: int) -> None:
         """A waiting page has been found at *depth*."""
-        ticket = self._first_ticket[page]
+        ticket = self._by_page.first[page]
         if self.tickets.depth[ticket] > depth:
             self.tickets.depth[ticket] = depth
-            self.tickets.table.touch(ticket)
 
-    def end_lease(self, visit: Visit) -> None:
-        """End a lease. A resumed job hands its ticket out again unless that is closed."""
-        self.leased -= 1
-        self.lanes.let_go(visit.ticket)
+    def finish(self, outcome: Outcome) -> None:
+        """Record how a visit ended. A resumed job repeats it unless its ticket is closed too."""
+        graph, visit = self.graph, outcome.visit
+        self.abandon(visit)
+        graph.add_fetch(visit.page, outcome.status, outcome.items)
+        if bool(outcome.error) != bool(graph.flags[visit.page] & FAILED):
+            graph.flags[visit.page] ^= FAILED
+        if self.reads_outcomes:
+            before = self._waiting_scores(visit)
+            self.scoring.finished(outcome)
+            self._follow_scores(before, visit.depth + 1)
+
+    def abandon(self, visit: Visit) -> None:
+        """End a visit without an outcome. Its ticket stays open, for a resumed job."""
+        self.in_progress -= 1
+        self._queue.release_hold(visit.ticket)
+
+    def close(self, ticket: int) -> None:
+        """A request is done for good."""
+        self.tickets.flags[ticket] = 0
+        self.unfinished -= 1
+
+    def skip(self, ticket: int) -> None:
+        """Leave a ticket that is neither waiting nor in progress open, for a later run."""
+        self._skipped += 1
+        self.unfinished -= 1
 
     def is_complete(self) -> bool:
-        """Whether every request is done, and none has been set aside."""
-        return not (self.waiting or self.leased or self.shelved or len(self.tickets.having(OPEN)))
+        """Whether every request is done, and none has been left out."""
+        return not (self.unfinished or self._skipped or self.over_budget_count)
 
     def fetched_sites(self) -> int:
         return int(np.count_nonzero(view(self._spent)))
 
+    # Recomputing scores
+
     @property
-    def busy(self) -> bool:
+    def is_refreshing(self) -> bool:
         """Whether scores are being recomputed; ``work`` takes that forward."""
         return self._work is not None
 
@@ -246,89 +366,70 @@ class Frontier:
         yield from self.scoring.refresh(due)
         if self.strategy in due:
             self.refreshes += 1
-            yield from self.lanes.sort_again()
+            yield from self._queue.sort_again()
 
-    def _queue_staged(self) -> None:
-        for ticket in self._staged:
-            self.lanes.add(ticket)
-        self._staged.clear()
+    def _waiting_scores(self, visit: Visit) -> list[tuple[int, float]]:
+        """Return the waiting pages whose scores a hook may change for *visit*, with those."""
+        first, scores = self._by_page.first, self.strategy.scores
+        return [(page, scores[page]) for page in (visit.page, *visit.links) if first[page]]
+
+    def _follow_scores(self, before: list[tuple[int, float]], depth: int) -> None:
+        first, further, scores = self._by_page.first, self._by_page.further, self.strategy.scores
+        queued, depths = self._queue.queued, self.tickets.depth
+        for page, score in before:
+            ticket = first[page]
+            if scores[page] != score and (queued[ticket] or page in further):
+                self._move(page)
+            if depths[ticket] > depth:
+                depths[ticket] = depth
+
+    def _move(self, page: int) -> None:
+        queue, ticket = self._queue, self._by_page.first[page]
+        if queue.queued[ticket]:
+            queue.move(ticket)
+        if page in self._by_page.further:
+            for ticket in self._by_page.newest_further(page):
+                if queue.queued[ticket]:
+                    queue.move(ticket)
 
     def _set_aside(self, ticket: int) -> bool:
+        """Take the best ticket out of the way if it is over budget, or in a suspected trap."""
         tickets = self.tickets
-        if tickets.flags[ticket] & PAID:
+        if tickets.flags[ticket] & COUNTED:
             return False
         page = tickets.page[ticket]
         if self._budget and self._spent[self.graph.site[page]] >= self._budget:
-            self.lanes.remove(ticket)
-            self.lanes.let_go(ticket)
-            self._leave(ticket, page)
+            self._queue.remove(ticket)
+            self._queue.release_hold(ticket)
+            self._by_page.remove(ticket, page)
             self.over_budget.append(ticket)
-            self.shelved += 1
+            self.over_budget_count += 1
             return True
         if self._guarded and tickets.tier[ticket] == SCORED and self._suspected(page):
-            self.lanes.remove(ticket)
+            self._queue.remove(ticket)
             tickets.tier[ticket] = POSTPONED
-            tickets.table.touch(ticket)
-            self.lanes.add(ticket)
+            self._queue.add(ticket)
             return True
         return False
 
     def _suspected(self, page: int) -> bool:
         return self.guard is not None and self.guard.suspects(page)
 
-    def _move(self, page: int) -> None:
-        lanes, ticket = self.lanes, self._first_ticket[page]
-        if lanes.queued[ticket]:
-            lanes.move(ticket)
-        if page in self._twins:
-            for twin in islice(reversed(self._twins[page]), _TWINS_MOVED):
-                if lanes.queued[twin]:
-                    lanes.move(twin)
-
-    def _enter(self, ticket: int, page: int) -> None:
-        self.waiting += 1
-        if self.tickets.flags[ticket] & START:
-            self.waiting_starts += 1
-        if self._first_ticket[page]:
-            self._twins.setdefault(page, {})[ticket] = None
-        else:
-            self._first_ticket[page] = ticket
-            self.graph.waiting[self.graph.site[page]] += 1
-
-    def _leave(self, ticket: int, page: int) -> None:
-        self.waiting -= 1
-        if self.tickets.flags[ticket] & START:
-            self.waiting_starts -= 1
-        twins = self._twins.get(page)
-        if twins is None:
-            self._first_ticket[page] = 0
-            self.graph.waiting[self.graph.site[page]] -= 1
-            return
-        if self._first_ticket[page] == ticket:
-            self._first_ticket[page] = twins.popitem()[0]
-        else:
-            del twins[ticket]
-        if not twins:
-            del self._twins[page]
-
     def _resume(self) -> None:
-        tickets, graph = self.tickets, self.graph
-        self.lost = tickets.having(UNSAVED).tolist()
-        for ticket in self.lost:
-            graph.mark(tickets.page[ticket], LOST)
-        is_open = view(tickets.flags) & (OPEN | UNSAVED) == OPEN
-        waiting = np.flatnonzero(is_open)
+        tickets = self.tickets
+        for ticket in tickets.having(UNSAVED).tolist():
+            self.graph.flags[tickets.page[ticket]] |= LOST
+            if tickets.flags[ticket] & START:
+                self.lost_starts.append(tickets.page[ticket])
+            tickets.flags[ticket] = 0
+        waiting = tickets.having(OPEN)
         if not len(waiting):
             return
-        if not self._guarded:
-            view(tickets.tier)[view(tickets.tier) == POSTPONED] = SCORED
-        pages = view(tickets.page)[waiting]
-        # Of several tickets for one page, the first assigned last is the one that stays.
-        view(self._first_ticket)[pages[::-1]] = waiting[::-1]
-        is_first = view(self._first_ticket)[pages] == waiting
-        for ticket in waiting[~is_first].tolist():
-            self._twins.setdefault(tickets.page[ticket], {})[ticket] = None
-        np.add.at(view(graph.waiting), view(graph.site)[pages[is_first]], 1)
-        self.waiting = len(waiting)
-        self.waiting_starts = int(np.count_nonzero(view(tickets.flags)[waiting] & START))
-        self.lanes.load(waiting)
+        if not self._guarded and POSTPONED in view(tickets.tier):
+            edit(tickets.tier)[view(tickets.tier) == POSTPONED] = SCORED
+        self._by_page.load(waiting)
+        self.unfinished = len(waiting)
+        is_last = np.isin(view(tickets.page)[waiting], list(self._last.tickets))
+        for ticket in waiting[is_last].tolist():
+            self._last.tickets[tickets.page[ticket]].append(ticket)
+        self._queue.load(waiting[~is_last])

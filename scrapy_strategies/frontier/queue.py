@@ -45,17 +45,22 @@ class _Marker(int):
 
 
 class _Slot:
-    __slots__ = ("heap", "limit", "offered", "parked")
+    """A download slot's heap, and the key that it has offered to the heap of ready slots."""
+
+    __slots__ = ("blocked", "heap", "limit", "offered")
 
     def __init__(self, limit: int) -> None:
         self.heap: list[int] = []
         self.limit = limit
         self.offered: int | None = None
-        self.parked = False
+        self.blocked = False
 
 
 class SlotQueue:
-    """Moving a ticket leaves its old key behind; ``Tickets.place`` tells which key is current."""
+    """Gives the best ticket among the download slots that can start a request.
+
+    Moving a ticket leaves its old key in the heap. ``Tickets.place`` tells which key is current.
+    """
 
     __slots__ = ("_ready", "_slots", "_tickets")
 
@@ -100,17 +105,17 @@ class SlotQueue:
                 return key
             else:
                 heappop(ready)
-                slot.offered, slot.parked = None, True
+                slot.offered, slot.blocked = None, True
         return None
 
     def remove(self, ticket: int) -> None:
         self._tickets.place[ticket] = None
 
     def release(self, slot: int) -> None:
-        parked = self._slots.get(slot)
-        if parked is not None and parked.parked:
-            parked.parked = False
-            self._offer(parked, parked.heap[0])
+        busy = self._slots.get(slot)
+        if busy is not None and busy.blocked:
+            busy.blocked = False
+            self._offer(busy, busy.heap[0])
 
     def tidy(self) -> Iterator[None]:
         for count, slot in enumerate(list(self._slots.values()), 1):
@@ -120,7 +125,7 @@ class SlotQueue:
                     self._trim(run)
                     if is_long:
                         yield
-                # A parked slot must keep a key to offer when it is released.
+                # A blocked slot must keep a key to offer when it is released.
                 slot.heap = self._current(slot.heap) or slot.heap[:1]
                 heapify(slot.heap)
             if not count % 256:
@@ -136,7 +141,7 @@ class SlotQueue:
         heappush(slot.heap, key)
         if len(slot.heap) > slot.limit:
             self._shrink(slot)
-        if not slot.parked and (slot.offered is None or key < slot.offered):
+        if not slot.blocked and (slot.offered is None or key < slot.offered):
             self._offer(slot, key)
 
     def _offer(self, slot: _Slot, key: int) -> None:

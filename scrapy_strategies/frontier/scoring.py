@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from scrapy_strategies.graph.graph import (
     ALL_LOGS,
@@ -11,9 +11,9 @@ from scrapy_strategies.graph.graph import (
     LINK_LOGS,
     SEED,
     Graph,
-    Visit,
 )
-from scrapy_strategies.graph.state import State
+from scrapy_strategies.graph.records import Link, Outcome, Visit
+from scrapy_strategies.graph.state import State, assume_changed
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
 from scrapy_strategies.strategies.seeded import SeededRank
@@ -41,13 +41,23 @@ def _must_replay(state: State, strategy: type[Strategy], options: Options) -> bo
 
 
 class Scoring:
+    """Calls the strategy's hooks, and those of the coverage figure if that runs beside it.
+
+    A strategy may write to its columns through NumPy, which they cannot notice. So all that a
+    hook is allowed to change is saved after it.
+    """
+
     def __init__(
         self, graph: Graph, strategy: type[Strategy], options: Options, prior: Mapping[str, float]
     ) -> None:
         self._graph = graph
         self._prior = prior
+        self._is_saved = graph.state.saved
         #: How many new pages were in the prior, and how many were not.
         self.recalled = self.unrecalled = 0
+        #: Records cost time to build, so only a strategy that reads them gets them.
+        self.reads_links = strategy.linked is not Strategy.linked
+        self.reads_outcomes = strategy.finished is not Strategy.finished
         replay = _must_replay(graph.state, strategy, options)
         if replay:
             self._forget()
@@ -70,24 +80,38 @@ class Scoring:
                 self.recalled += 1
                 self.strategy.recalled(page, rank)
 
+    def linked(self, link: Link) -> None:
+        self.strategy.linked(link)
+        self._save(link.page)
+
     def started(self, page: int) -> None:
         for each in self._all:
             each.started(page)
+        self._save(page)
+
+    def requeued(self, page: int, source: Visit | None) -> None:
+        self.strategy.requeued(page, source)
+        self._save(page)
 
     def visited(self, visit: Visit) -> None:
         for each in self._all:
             each.visited(visit)
+        self._save(visit.page, visit.links)
+
+    def finished(self, outcome: Outcome) -> None:
+        self.strategy.finished(outcome)
+        self._save(outcome.visit.page, outcome.visit.links)
 
     def hand_over(self, page: int) -> list[Sequence[float]]:
-        self._graph.pages.touch(page)
+        self._save(page)
         return [each.hand_over(page) for each in self._all]
 
     def receive(self, page: int, shares: Sequence[Sequence[float]], linked: bool = True) -> None:
-        """Shares that come without a new link are news only to those that recompute."""
-        self._graph.pages.touch(page)
+        """A share that comes without a new link matters only to a strategy that recomputes."""
         for each, share in zip(self._all, shares, strict=True):
             if linked or each.needs_links:
                 each.receive(page, share)
+        self._save(page)
 
     def due(self) -> list[Strategy]:
         return [each for each in self._all if each.refresh_due()]
@@ -95,35 +119,34 @@ class Scoring:
     def refresh(self, strategies: list[Strategy]) -> Iterator[None]:
         for each in strategies:
             for _ in each.refresh():
-                self._all_changed()
+                assume_changed(each.page_columns)
                 yield
-            self._all_changed()
+            assume_changed(each.page_columns)
 
-    def _all_changed(self) -> None:
-        if not self._graph.state.saved:
-            return
-        for name, table in self._graph.state.tables.items():
-            table.changed_columns.update(
-                column for column in table.columns if PREFIX in name or PREFIX in column
-            )
+    def _save(self, page: int, links: Iterable[int] = ()) -> None:
+        if self._is_saved:
+            assume_changed(self.strategy.page_columns, [page, *links])
 
     def _forget(self) -> None:
         state = self._graph.state
         state.values.pop("strategy", None)
-        state.tables = {name: each for name, each in state.tables.items() if PREFIX not in name}
-        for table in state.tables.values():
-            for name in [name for name in table.columns if PREFIX in name]:
-                table.drop(name)
+        state.groups = {name: each for name, each in state.groups.items() if PREFIX not in name}
+        for columns in state.groups.values():
+            for name in [name for name in columns.named if PREFIX in name]:
+                columns.drop(name)
 
     def _replay(self) -> None:
         """Show a new strategy the crawl so far, in the order in which it happened."""
         graph, urls = self._graph, self._graph.urls()
         known = bytearray(len(graph))
+        results = {page: rest for page, *rest in graph.fetches()} if self.reads_outcomes else {}
 
         def discover(page: int, source: Visit | None) -> None:
             if not known[page]:
                 known[page] = True
                 self.discovered(page, urls[page], source)
+                if self.reads_links:
+                    self.linked(Link(page, urls[page], source))
                 if graph.flags[page] & SEED:
                     self.started(page)
                 while page in graph.redirects and not graph.flags[page] & FETCHED:
@@ -143,6 +166,9 @@ class Scoring:
             for target in links:
                 discover(target, visit)
             self.visited(visit)
+            if page in results:
+                status, items = results[page]
+                self.finished(Outcome(visit, status, items))
             for target in links.keys() & graph.redirects.keys():
                 if not graph.flags[target] & FETCHED:
                     self.receive(graph.resolve(target), self.hand_over(target))

@@ -49,7 +49,7 @@ class SiteQueue:
         self._score = score
         self._queues: defaultdict[int, SlotQueue] = defaultdict(lambda: SlotQueue(tickets))
         self._ranking = _Ranking()
-        self._parked: defaultdict[int, _Ranking] = defaultdict(_Ranking)
+        self._blocked: defaultdict[int, _Ranking] = defaultdict(_Ranking)
         #: Sites whose score or best ticket may have changed.
         self.changed: set[int] = set()
 
@@ -74,7 +74,7 @@ class SiteQueue:
             if gate is None or gate(name):
                 return key
             self._queues[site].peek(name.__ne__)
-            self._parked[slot].put(site, standing)
+            self._blocked[slot].put(site, standing)
             self.changed.add(site)
 
     def remove(self, ticket: int) -> None:
@@ -84,9 +84,9 @@ class SiteQueue:
     def release(self, slot: int) -> None:
         # Thousands of sites may share a slot. Only the best returns; the next follows once a
         # ticket of the slot has been taken.
-        parked = self._parked.get(slot)
-        if parked is not None and (site := parked.best()) is not None:
-            self._unpark(site, slot)
+        blocked = self._blocked.get(slot)
+        if blocked is not None and (site := blocked.best()) is not None:
+            self._unblock(site, slot)
 
     def tidy(self) -> Iterator[None]:
         for queue in list(self._queues.values()):
@@ -96,16 +96,16 @@ class SiteQueue:
     def _queue_of(self, ticket: int) -> SlotQueue:
         site = self._site_of[self._tickets.page[ticket]]
         self.changed.add(site)
-        self._unpark(site, self._tickets.slot[ticket])
+        self._unblock(site, self._tickets.slot[ticket])
         return self._queues[site]
 
-    def _unpark(self, site: int, slot: int) -> None:
-        parked = self._parked.get(slot)
-        if parked is not None and parked.standings.pop(site, None) is not None:
+    def _unblock(self, site: int, slot: int) -> None:
+        blocked = self._blocked.get(slot)
+        if blocked is not None and blocked.standings.pop(site, None) is not None:
             self._queues[site].release(slot)
             self.changed.add(site)
-            if not parked.standings:
-                del self._parked[slot]
+            if not blocked.standings:
+                del self._blocked[slot]
 
     def _rank(self, site: int) -> None:
         queue = self._queues[site]

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from scrapy_strategies.graph.state import Names, State, view
 
-# Tiers order the tickets of one priority. TURN is a lane of its own, served in alternation.
+# Tiers order the tickets of one priority. TURN tickets alternate with the others.
 FIRST, SCORED, POSTPONED, TURN = range(4)
 
 # Bits of Tickets.flags.
-OPEN = 1  # waiting or leased
+OPEN = 1  # waiting or in progress
 START = 2  # came from start()
-PAID = 4  # costs its site no budget: a retry, a redirect, or paid for already
+COUNTED = 4  # already counted in its site's budget, as a retry or a redirect is
 UNSAVED = 8  # its request exists in memory only
 EXPANDED = 16  # everything that its callback yielded has been queued
 
@@ -34,27 +34,30 @@ _ZERO_RANK = 1 << 52
 
 
 class Tickets:
-    """Tickets are numbered from 1 in order of arrival; 0 stands for none."""
+    """What the frontier knows of each request. A ticket is a request's number.
+
+    Tickets count from 1 in order of arrival; 0 stands for none.
+    """
 
     def __init__(self, state: State, scores: array[float]) -> None:
-        self.table = table = state.table("tickets")
-        self.page = table.column("page", "I", fixed=True)
-        self.slot = table.column("slot", "I", fixed=True)
-        self.priority = table.column("priority", "d", fixed=True)
-        self.depth = table.column("depth", "I")
-        self.tier = table.column("tier", "B")
-        self.flags = table.column("flags", "B")
+        self.columns = columns = state.columns("tickets")
+        self.page = columns.column("page", "I")
+        self.slot = columns.column("slot", "I")
+        self.priority = columns.column("priority", "d")
+        self.depth = columns.column("depth", "I")
+        self.tier = columns.column("tier", "B")
+        self.flags = columns.column("flags", "B")
         self.slots = Names(state, "slot_names")
-        if not table.size:
-            table.add_row()
+        if not columns.size:
+            columns.add_row()
         #: Where each ticket is queued: its current key, the run that holds it, or None.
-        self.place: list[object] = [None] * table.size
+        self.place: list[object] = [None] * columns.size
         self._scores = scores
         scratch = memoryview(bytearray(8))
         self._as_float, self._as_bits = scratch.cast("d"), scratch.cast("q")
 
     def add(self, page: int, slot: str, priority: float, depth: int, tier: int, flags: int) -> int:
-        ticket = self.table.add_row()
+        ticket = self.columns.add_row()
         self.page[ticket] = page
         self.slot[ticket] = self.slots[slot]
         self.priority[ticket] = priority
@@ -63,14 +66,6 @@ class Tickets:
         self.flags[ticket] = flags | OPEN
         self.place.append(None)
         return ticket
-
-    def mark(self, ticket: int, flag: int) -> None:
-        self.flags[ticket] |= flag
-        self.table.touch(ticket)
-
-    def close(self, ticket: int) -> None:
-        self.flags[ticket] = 0
-        self.table.touch(ticket)
 
     def having(self, flag: int) -> NDArray[np.intp]:
         return np.flatnonzero(view(self.flags) & flag)

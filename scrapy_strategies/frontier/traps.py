@@ -11,7 +11,8 @@ import re
 from collections import defaultdict
 from zlib import crc32
 
-from scrapy_strategies.graph.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)
@@ -51,15 +52,15 @@ class TrapGuard:
         self.suspected = 0
         self._graph = graph
         self.family = graph.pages.column("trap_family", "I")
-        self._families = graph.state.table("trap_families")
-        self._numbers = self._families.column("family", "I", fixed=True)
+        self._families = graph.state.columns("trap_families")
+        self._numbers = self._families.column("family", "I")
         self._strikes = self._families.column("strikes", "B")
         self._steps = self._families.column("steps", "B")
         self._rows = {self._numbers[row]: row for row in range(self._families.size)}
         # Steps and query values seen lately, by hash: a cache that is saved with the job.
-        self._recent_table = graph.state.table("trap_recent")
-        self._recent = self._recent_table.column("hash", "I")
-        self._recent_table.resize(_RECENT)
+        recent = graph.state.columns("trap_recent")
+        self._recent = recent.column("hash", "I")
+        recent.resize(_RECENT)
         self._named: set[int] = set()
         self._fetched_suspects = 0
 
@@ -71,7 +72,6 @@ class TrapGuard:
         """Pass a family on to a redirect's target, or to a page of another shard."""
         if family and not self.family[page]:
             self.family[page] = family
-            self._graph.pages.touch(page)
 
     def inspect(self, visit: Visit) -> None:
         """Sort the pages that *visit* has found into families, and judge its own."""
@@ -130,7 +130,6 @@ class TrapGuard:
         if self._recent[cell] == code:
             return True
         self._recent[cell] = code
-        self._recent_table.touch(cell)
         return False
 
     def _repeated_step(self, family: int, before: list[str], after: list[str]) -> int:
@@ -182,7 +181,6 @@ class TrapGuard:
         if row is None:
             row = self._rows[family] = self._families.add_row()
             self._numbers[row] = family
-        self._families.touch(row)
         return row
 
     def _strike(self, family: int, url: str) -> None:
@@ -205,7 +203,6 @@ class TrapGuard:
         row = self._rows.get(family)
         if row is not None and self._strikes[row] > 0:
             self._strikes[row] = 0
-            self._families.touch(row)
 
     def _warn(self, visit: Visit) -> None:
         self._fetched_suspects += 1

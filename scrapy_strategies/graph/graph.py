@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import cached_property
 
+from scrapy_strategies.graph.index import PageIndex
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.graph.state import Names, State
 
 # Bits of Graph.flags.
@@ -15,44 +18,37 @@ FOREIGN = 8  # another shard of a shared crawl owns it
 OFFSITE = 16  # let in by allow_offsite, so that a repeat needs Scrapy's own check
 LOST = 32  # its request could not be saved, and is expected again
 REQUESTED = 64  # it has had a ticket
+FAILED = 128  # its last fetch failed
 
 LINK_LOGS = frozenset({"sources", "degrees", "targets", "weights"})
-ALL_LOGS = LINK_LOGS | {"urls", "fetches"}
+ALL_LOGS = LINK_LOGS | {"urls", "fetches", "exits"}
 
 
-@dataclass(slots=True, eq=False)
-class Visit:
-    """One fetch of a page, from the moment its request is handed out."""
+def _line(text: str) -> bytes:
+    return text.replace("\n", "%0A").encode(errors="replace") + b"\n"
 
-    page: int
-    #: The page's score when it was handed out.
-    score: float = 0.0
-    depth: int = 0
-    url: str = ""
-    #: The pages that it links to, in the order yielded, each with its weight.
-    links: dict[int, float] = field(default_factory=dict)
-    #: Whether any link has a weight other than 1.
-    weighted: bool = False
-    ticket: int = 0
-    #: The pages that no earlier page linked to, with their URLs.
-    found: list[tuple[int, str]] = field(default_factory=list)
-    #: Whether the page asked for itself again, as a retry or a poll does.
-    repeated: bool = False
+
+def _lines(log: array[int]) -> list[str]:
+    return log.tobytes().decode().split("\n")[:-1]
 
 
 class Graph:
-    """Pages are numbered from 0 in order of discovery, and so are sites."""
+    """The pages, sites, links and redirects that a crawl knows of.
+
+    Pages are numbered from 0 in order of discovery, and so are sites. Strategies read the graph,
+    and only the frontier changes it.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.pages = state.table("pages")
+        self.pages = state.columns("pages")
         self.flags = self.pages.column("flags", "B")
         #: The site of each page.
-        self.site = self.pages.column("site", "I", fixed=True)
+        self.site = self.pages.column("site", "I")
         self.sites = Names(state, "site_names")
-        self.site_table = state.table("sites")
+        self.site_columns = state.columns("sites")
         #: How many pages of each site are waiting.
-        self.waiting = self.site_table.column(None, "I")
+        self.waiting = self.site_columns.column(None, "I")
         #: How many pages have been fetched, and how many links they have.
         self.counts: dict[str, int] = state.values.setdefault("counts", {"fetched": 0, "links": 0})
 
@@ -64,34 +60,36 @@ class Graph:
         self.weights = state.log("weights", "f")
         self._urls = state.log("urls", "B")
         self._fetches = state.log("fetches", "I")
+        self._exits = state.log("exits", "B")
         self._logs_links = state.saved or "targets" in state.kept
         self._logs_pages = state.saved or "urls" in state.kept
 
-        self._moves = state.table("redirects")
-        self._moved_from = self._moves.column("page", "I", fixed=True)
-        self._moved_to = self._moves.column("target", "I", fixed=True)
+        self._moves = state.columns("redirects")
+        self._moved_from = self._moves.column("page", "I")
+        self._moved_to = self._moves.column("target", "I")
         moves = {self._moved_from[row]: self._moved_to[row] for row in range(self._moves.size)}
         self.redirects: dict[int, int] = {old: new for old, new in moves.items() if old != new}
 
     def __len__(self) -> int:
         return self.pages.size
 
+    @cached_property
+    def index(self) -> PageIndex:
+        """Finds a page by its key. Built on demand, since a replay has no keys."""
+        return PageIndex(self.pages)
+
     def add_page(self, url: str, site: str) -> int:
         page = self.pages.add_row()
         number = self.site[page] = self.sites[site]
-        if number == self.site_table.size:
-            self.site_table.add_row()
+        if number == self.site_columns.size:
+            self.site_columns.add_row()
         if self._logs_pages:
-            self._urls.frombytes(url.replace("\n", "%0A").encode(errors="replace") + b"\n")
+            self._urls.frombytes(_line(url))
         return page
-
-    def mark(self, page: int, flag: int) -> None:
-        self.flags[page] |= flag
-        self.pages.touch(page)
 
     def add_links(self, visit: Visit) -> None:
         page, links = visit.page, visit.links
-        self.mark(page, FETCHED)
+        self.flags[page] |= FETCHED
         if page in self.redirects:
             self.redirect(page, page)
         if self._logs_links:
@@ -108,6 +106,11 @@ class Graph:
     def add_fetch(self, page: int, status: int, items: int) -> None:
         if self._logs_pages:
             self._fetches.extend((page, status, items))
+
+    def add_exit(self, page: int, url: str) -> None:
+        """Note a redirect that the crawl may not follow, as to another site."""
+        if self._logs_pages:
+            self._exits.frombytes(_line(f"{page} {url}"))
 
     def redirect(self, page: int, target: int) -> None:
         """Count later links to *page* for *target*; for itself again if they are the same."""
@@ -130,9 +133,19 @@ class Graph:
             page = self.redirects[page]
             yield page
 
+    def last_redirects(self) -> dict[int, int]:
+        """Return where each page last redirected to. Unlike ``redirects``, this can have loops."""
+        moves = zip(self._moved_from[: self._moves.size], self._moved_to, strict=False)
+        return {old: new for old, new in moves if old != new}
+
+    def exits(self) -> dict[int, str]:
+        """Return the redirects that were not followed, if that log is kept."""
+        lines = (line.partition(" ") for line in _lines(self._exits))
+        return {int(page): url for page, _, url in lines}
+
     def urls(self) -> list[str]:
         """Return the URL of each page, if that log is kept."""
-        return self._urls.tobytes().decode().split("\n")[:-1]
+        return _lines(self._urls)
 
     def fetches(self) -> Iterator[tuple[int, int, int]]:
         """Yield the page, HTTP status and item count of each fetch, if that log is kept."""

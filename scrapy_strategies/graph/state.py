@@ -3,52 +3,85 @@
 from __future__ import annotations
 
 from array import array
-from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    _Array = array[Any]
+else:
+    _Array = array
+
+_set_item = array.__setitem__
+
+
+class TrackedColumn(_Array):
+    """A column of a saved job. It notes each write by itself, so that none can be left unsaved."""
+
+    __slots__ = ("all_changed", "changed_rows")
+    all_changed: bool
+    changed_rows: array[int]
+
+    def __setitem__(self, row: Any, value: Any) -> None:
+        _set_item(self, row, value)
+        try:
+            self.changed_rows.append(row)
+        except (TypeError, OverflowError):  # a slice, or a row counted from the end
+            self.all_changed = True
+
 
 def view(column: array[Any]) -> NDArray[Any]:
-    """Return a NumPy view of *column*. The column cannot grow until the view is dropped."""
+    """Return a read-only NumPy view. The column cannot grow until the view is dropped."""
+    return np.frombuffer(memoryview(column).toreadonly(), dtype=column.typecode)
+
+
+def edit(column: array[Any]) -> NDArray[Any]:
+    """Like ``view``, for writing. The next commit saves the whole column."""
+    assume_changed([column])
     return np.frombuffer(column, dtype=column.typecode)
 
 
-class Table:
-    """Columns that grow together. They are longer than ``size``, and zero past it."""
+def assume_changed(columns: Iterable[array[Any]], rows: list[int] | None = None) -> None:
+    """Save these rows, or all, of columns that may have been written through a view."""
+    for column in columns:
+        if isinstance(column, TrackedColumn):
+            if rows is None:
+                column.all_changed = True
+            else:
+                column.changed_rows.extend(rows)
+
+
+class Columns:
+    """Arrays that grow together, a row at a time. They are longer than ``size``, and 0 past it."""
 
     def __init__(self, tracked: bool) -> None:
         self.size = 0
-        self.columns: dict[str, array[Any]] = {}
-        self.fixed: set[str] = set()
-        self.changed_rows = array("I")
-        self.changed_columns: set[str] = set()
-        #: Note that a row has changed, or that several have. Only a store needs to know.
-        noted = self.changed_rows if tracked else deque[int](maxlen=0)
-        self.touch: Callable[[int], None] = noted.append
-        self.touch_all: Callable[[Iterable[int]], None] = noted.extend
+        self.named: dict[str, array[Any]] = {}
+        self._tracked = tracked
         self._capacity = 0
         self._all: list[array[Any]] = []
 
-    def column(self, name: str | None, typecode: str, *, fixed: bool = False) -> array[Any]:
-        """Return the column *name*, new or loaded.
-
-        A column without a name is not saved. A *fixed* one is written once for each row.
-        """
-        if name is not None and fixed:
-            self.fixed.add(name)
-        if name in self.columns:
-            return self.columns[name]
-        column: array[Any] = array(typecode, [0]) * self._capacity
+    def column(self, name: str | None, typecode: str) -> array[Any]:
+        """Return the column *name*, new or loaded. A column without a name is not saved."""
+        if name in self.named:
+            return self.named[name]
+        column: array[Any]
+        if self._tracked and name is not None:
+            column = tracked = TrackedColumn(typecode)
+            # The store may hold an older column of this name.
+            tracked.all_changed, tracked.changed_rows = True, array("I")
+        else:
+            column = array(typecode)
+        column.frombytes(bytes(self._capacity * column.itemsize))
         self._all.append(column)
         if name is not None:
-            self.columns[name] = column
+            self.named[name] = column
         return column
 
     def drop(self, name: str) -> None:
-        dropped = self.columns.pop(name)
+        dropped = self.named.pop(name)
         self._all = [column for column in self._all if column is not dropped]
 
     def add_row(self) -> int:
@@ -60,6 +93,9 @@ class Table:
         return row
 
     def resize(self, size: int) -> None:
+        if size < self.size:
+            for column in self._all:
+                edit(column)[size:] = 0
         self.size = size
         if size > self._capacity:
             extra = size - self._capacity + 64 + size // 64
@@ -69,42 +105,45 @@ class Table:
 
 
 class State:
-    """Tables, logs and a few plain values.
+    """Columns, logs and a few plain values.
 
-    Tables change in place and stay in memory. Logs are only appended to, and a store takes
+    Columns change in place and stay in memory. Logs are only appended to, and a store takes
     them off memory unless they are *kept*.
     """
 
     def __init__(self, *, saved: bool = False) -> None:
         self.saved = saved
-        self.tables: dict[str, Table] = {}
+        self.groups: dict[str, Columns] = {}
         self.logs: dict[str, array[Any]] = {}
         self.kept: set[str] = set()
         self.values: dict[str, Any] = {}
+        #: A commit is copying whole columns in steps. Rewriting one now would waste that copy.
+        self.is_being_copied = False
 
-    def table(self, name: str) -> Table:
-        if name not in self.tables:
-            self.tables[name] = Table(self.saved)
-        return self.tables[name]
+    def columns(self, name: str) -> Columns:
+        """Return a group of columns, such as those with a row for each page."""
+        if name not in self.groups:
+            self.groups[name] = Columns(self.saved)
+        return self.groups[name]
 
     def log(self, name: str, typecode: str) -> array[Any]:
         return self.logs.setdefault(name, array(typecode))
 
 
 class Blob:
-    """Bytes that only grow, saved as a table."""
+    """Bytes that only grow, saved as a column."""
 
     def __init__(self, state: State, name: str) -> None:
-        self._table = state.table(name)
-        self._bytes = self._table.column("bytes", "B", fixed=True)
+        self._rows = state.columns(name)
+        self._bytes = self._rows.column("bytes", "B")
 
     def write(self, data: bytes) -> None:
-        start = self._table.size
-        self._table.resize(start + len(data))
-        self._bytes[start : start + len(data)] = array("B", data)
+        start = self._rows.size
+        self._rows.resize(start + len(data))
+        memoryview(self._bytes)[start : start + len(data)] = data  # new rows are always saved
 
     def read(self) -> bytes:
-        return self._bytes[: self._table.size].tobytes()
+        return self._bytes[: self._rows.size].tobytes()
 
 
 class Names(dict[str, int]):
@@ -112,7 +151,9 @@ class Names(dict[str, int]):
 
     def __init__(self, state: State, name: str) -> None:
         self._blob, self._saved = Blob(state, name), state.saved
-        self.names = [line.decode("unicode_escape") for line in self._blob.read().splitlines()]
+        self.names: list[str] = [
+            line.decode("unicode_escape") for line in self._blob.read().splitlines()
+        ]
         super().__init__((name, number) for number, name in enumerate(self.names))
 
     def __missing__(self, name: str) -> int:

@@ -3,185 +3,185 @@
 from __future__ import annotations
 
 import logging
-from time import monotonic, time
+from collections.abc import Callable
+from functools import partial
+from time import time
 
 from scrapy import Request
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from scrapy_strategies import _engine
+from scrapy_strategies.compat.downloader import Downloads, delay_deadline
+from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.compat.stats import counter
+from scrapy_strategies.graph.records import Visit
+from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.finish import Finisher
+from scrapy_strategies.lifecycle.holdups import SHORT_PATIENCE_SECONDS, Holdups
 from scrapy_strategies.lifecycle.job import Job
-from scrapy_strategies.lifecycle.lease import Lease
-from scrapy_strategies.lifecycle.pacing import Pacer
 from scrapy_strategies.lifecycle.pauses import Pauses
-from scrapy_strategies.lifecycle.repeats import Repeats
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.refreshing import Refresher
 from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.lifecycle.slots import Slots
 from scrapy_strategies.lifecycle.starts import StartReader
-from scrapy_strategies.lifecycle.tracking import Tracker
 
 logger = logging.getLogger(__name__)
 
-WORK_SECONDS = 0.01
-# A callback may be waiting for a request that is itself waiting for that callback. After this
-# long the order gives way, and from then on sooner.
-PATIENCE_SECONDS, SHORT_PATIENCE_SECONDS = 20.0, 1.0
-BARRIER_NOTICE_SECONDS = 15.0
 _DEQUEUED = {medium: f"scheduler/dequeued/{medium}" for medium in ("memory", "disk", "redis")}
 
 
 class Dispatcher:
-    def __init__(self, job: Job, repeats: Repeats) -> None:
-        self._job = job
-        self._crawler = crawler = job.plan.crawler
-        self._count = _engine.counter(crawler)
-        self._exact = crawler.settings.getint("CONCURRENT_REQUESTS") == 1
-        self._has_barrier = job.home.frontier.strategy.barrier
-        self.pauses = Pauses(self.wake)
-        self.starts = StartReader(job.waiting_starts)
-        self._pacer = Pacer(crawler.engine.downloader, self._release)
-        self._gate = None if self._exact else self._pacer.can_start
-        self.tracker = Tracker(crawler, repeats, self._pacer, self.pauses, self._after_links)
-        self._timer: CallLaterResult | None = None
-        self._work_timer: CallLaterResult | None = None
-        self._patience = PATIENCE_SECONDS
-        self._stuck_since: float | None = None
-        self._given_up_on: set[Lease] = set()
-        self._barred_since: float | None = None
-        self._barred_seconds = 0.0
+    """The middle step of the lifecycle: it gives the engine the best request that can start now.
 
-    def wake(self) -> None:
-        _engine.wake(self._crawler)
+    Scrapy asks again only after a download or 5 s, so whatever ends a wait wakes the engine.
+    """
+
+    def __init__(self, plan: Plan, job: Job, schedule: Callable[[Request, Request], None]) -> None:
+        self._plan = plan
+        self._job = job
+        self._count = counter(plan.crawler)
+        self._wake = partial(wake, plan.crawler)
+        self._downloads = Downloads(plan.crawler)
+        self._slots = Slots(self._downloads, self._release_slot)
+        self._is_exact = self._downloads.concurrency == 1
+        self._gate = None if self._is_exact else self._slots.can_start
+        self._has_barrier = job.home.frontier.strategy.barrier
+        self._refresher = Refresher(job, plan.ending, self._wake)
+        self._holdups = Holdups()
+        self._given_up_on: set[Fetch] = set()
+        self._timer: CallLaterResult | None = None
+        self.pauses = Pauses(self._wake)
+        self.starts = StartReader(job.waiting_starts, plan.backlog)
+        self.finisher = Finisher(plan, self._slots, self.pauses, schedule, self._on_progress)
 
     def close(self) -> None:
         self.pauses.close()
-        self._pacer.close()
-        for timer in (self._timer, self._work_timer):
-            if timer:
-                timer.cancel()
+        self._slots.close()
+        if self._timer:
+            self._timer.cancel()
+        self._refresher.close()
+
+    def is_full(self) -> bool:
+        """Whether the downloader would be full if it were given every waiting request."""
+        return 0 < self._downloads.concurrency <= self._downloads.active() + self._waiting()
+
+    def is_empty(self) -> bool:
+        """Whether Scrapy's scheduler, which hands paused requests out, would have run dry."""
+        return self._waiting() <= len(self.pauses) and not self.is_full()
 
     def next_request(self) -> Request | None:
         while True:
             shard, ticket = self._choose()
             if not ticket:
                 return None
-            visit = shard.frontier.lease(ticket)
-            medium = shard.medium(ticket)
-            request = shard.take(ticket)
-            if request is None:
-                shard.frontier.end_lease(visit)
-                continue
-            countdown = _engine.delay_deadline(request)
-            if countdown is None or (wait := min(countdown[0], countdown[1] - time())) <= 0:
+            visit = shard.frontier.dispatch(ticket)
+            request = self._take(shard, visit)
+            if request is not None:
                 break
-            shard.put_back(visit, request)
-            self.pauses.pause(shard.frontier, ticket, wait)
-        if request in self.tracker.leases:
+        if request in self.finisher.fetches:
             request = request.copy()  # the engine cannot have one object in progress twice
-        meta = request.meta
-        if type(depth := meta.get("depth")) is int and depth > visit.depth > 0:
-            meta["depth"] = visit.depth
+        depth = request.meta.get("depth")
+        if type(depth) is int and depth > visit.depth > 0:
+            request.meta["depth"] = visit.depth
         visit.url = request.url
-        self.tracker.begin(request, Lease(shard, visit, request))
+        self.finisher.begin(request, Fetch(shard, visit, request))
         self.starts.resume(idle=False)
-        self._count(_DEQUEUED[medium])
+        self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
         return request
+
+    def _waiting(self) -> int:
+        here = sum(shard.frontier.waiting - shard.frontier.held_back for shard in self._job.shards)
+        return max(here, self._job.waiting_starts() if here or self._job.works_elsewhere() else 0)
+
+    def _take(self, shard: Shard, visit: Visit) -> Request | None:
+        """Return a visit's request, unless it cannot be read or has a delay to sit out."""
+        try:
+            request = shard.requests.take(visit.ticket)
+        except Exception as error:
+            logger.error("A saved request cannot be read, and stays saved: %r", error)
+            self._count("strategy/unreadable")
+            self._plan.ending.fail_at_end("requests_unreadable")
+            shard.frontier.abandon(visit)
+            shard.skip(visit.ticket)
+            return None
+        countdown = delay_deadline(request)
+        wait = min(countdown[0], countdown[1] - time()) if countdown else 0
+        if wait <= 0:
+            return request
+        shard.put_back(visit, request)
+        self.pauses.pause(shard.frontier, visit.ticket, wait)
+        return None
 
     def _choose(self) -> tuple[Shard, int]:
         job = self._job
         for shard in job.shards:
             if shard.urgent:
                 return shard, shard.urgent.popleft()
-        flowing = (self._exact or self._has_barrier) and self.starts.is_flowing()
-        if self._exact and (
-            flowing or self._work_timer or not self.tracker.unexpanded <= self._given_up_on
+        more_starts = (self._is_exact or self._has_barrier) and self.starts.is_flowing()
+        if self._is_exact and (
+            more_starts
+            or self._refresher.is_running
+            or not self.finisher.undecided <= self._given_up_on
         ):
-            self._held(flowing)
+            self._hold_back(more_starts)
             return job.home, 0
         if self._has_barrier:
             for shard in job.shards:
-                shard.frontier.lanes.expects_starts = flowing
+                shard.frontier.expect_starts(more_starts)
         shard, ticket = job.peek(self._gate)
         if ticket:
-            self._stuck_since = None
-            if self._barred_since is not None:
-                self._end_barred(self._barred_since)
-        elif any(each.frontier.interrupted for each in job.shards):
-            self.wake()
-        elif self._has_barrier and any(each.frontier.lanes.barred for each in job.shards):
-            self._barred_since = self._barred_since or monotonic()
-            self._held(flowing)
+            self._holdups.dispatched()
+        elif any(each.frontier.peek_again for each in job.shards):
+            self._wake()
+        elif self._has_barrier and any(each.frontier.is_barred for each in job.shards):
+            self._holdups.barred()
+            self._hold_back(more_starts)
+        elif self.finisher.fetches or self._slots.timers or job.works_elsewhere():
+            self.starts.resume(idle=False)
         else:
-            busy = self.tracker.leases or self._pacer.timers or job.works_elsewhere()
-            self.starts.resume(idle=not busy)
+            self._on_idle()
         return shard, ticket
 
-    def _held(self, flowing: bool) -> None:
+    def _on_idle(self) -> None:
+        self.starts.resume(idle=True)
+        is_over = self.starts.finished and not self._waiting()
+        if is_over and any(shard.frontier.release_last() for shard in self._job.shards):
+            self._wake()
+
+    def _hold_back(self, more_starts: bool) -> None:
         """The order holds requests back. See to it that this ends."""
-        if flowing:
+        if more_starts:
             self._wake_in(0.05)
-        elif self._crawler.engine.downloader.active or self._pacer.timers or not self._job_waits():
-            self._stuck_since = None
-        elif self._stuck_since is None:
-            self._stuck_since = monotonic()
-            self._wake_in(SHORT_PATIENCE_SECONDS)
-        elif monotonic() - self._stuck_since < self._patience:
-            self._wake_in(SHORT_PATIENCE_SECONDS)
+        elif (
+            self._downloads.active()
+            or self._slots.timers
+            or not (self.finisher.undecided and self._job.has_pending_requests())
+        ):
+            self._holdups.moving()
+        elif self._holdups.stuck():
+            self._given_up_on = set(self.finisher.undecided)
+            for fetch in self._given_up_on:
+                fetch.shard.frontier.stop_waiting_for(fetch.visit)
+            self._wake()
         else:
-            self._give_way()
-
-    def _job_waits(self) -> bool:
-        return bool(self.tracker.unexpanded) and self._job.has_pending_requests()
-
-    def _give_way(self) -> None:
-        if self._patience == PATIENCE_SECONDS:
-            logger.warning(
-                "A callback has held up the crawl for %g s. In case it is waiting for a scheduled "
-                "request, the crawl goes on without it, and the order is no longer exact.",
-                self._patience,
-            )
-        self._patience, self._stuck_since = SHORT_PATIENCE_SECONDS, None
-        self._given_up_on = set(self.tracker.unexpanded)
-        for lease in self._given_up_on:
-            lease.shard.frontier.lanes.let_go(lease.visit.ticket)
-        self.wake()
-
-    def _end_barred(self, since: float) -> None:
-        before = self._barred_seconds
-        self._barred_seconds += monotonic() - since
-        self._barred_since = None
-        if before < BARRIER_NOTICE_SECONDS <= self._barred_seconds:
-            logger.info(
-                "Free download slots have waited %d s for a level to end. "
-                "STRATEGY_BFS_STRICT = False lets them run ahead.",
-                self._barred_seconds,
-            )
+            self._wake_in(SHORT_PATIENCE_SECONDS)
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = call_later(seconds, self.wake)
+        self._timer = call_later(seconds, self._wake)
 
-    def _release(self, slot: str) -> None:
+    def _release_slot(self, slot: str) -> None:
         for shard in self._job.shards:
-            shard.frontier.lanes.release(slot)
-        self.wake()
+            shard.frontier.release_slot(slot)
+        self._wake()
 
-    def _after_links(self, lease: Lease) -> None:
-        self._stuck_since = None
-        if lease.shard.frontier.busy and self._work_timer is None:
-            self._work()
-        target = self._job.plan.options.stop_at_coverage
+    def _on_progress(self, fetch: Fetch) -> None:
+        self._holdups.moving()
+        if fetch.shard.frontier.is_refreshing:
+            self._refresher.start()
+        target = self._plan.options.stop_at_coverage
         if target and self.starts.finished and (self._job.coverage() or 0) >= target:
-            self._job.plan.stop("coverage_reached")
-        self.wake()
-
-    def _work(self) -> None:
-        self._work_timer = None
-        deadline = monotonic() + WORK_SECONDS
-        for shard in self._job.shards:
-            while shard.frontier.busy:
-                if monotonic() > deadline:
-                    self._work_timer = call_later(0, self._work)
-                    return
-                shard.frontier.work()
-        self.wake()
+            self._plan.ending.stop("coverage_reached")
+        self._wake()

@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from scrapy.extensions.feedexport import apply_uri_params
-from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.lifecycle.job import Job, Plan
+from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.threads import Threads
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,10 @@ def check_distinct(paths: list[Path]) -> None:
 
 
 class Exports:
+    """Checks the paths when a crawl begins, and writes the files when it ends."""
+
     def __init__(self, plan: Plan) -> None:
+        self._ending = plan.ending
         self._wanted: list[tuple[Callable[[Web, Path], None], Path]] = []
         for setting, template, write in [
             ("STRATEGY_GRAPH_EXPORT", plan.options.graph_export, write_graph),
@@ -64,9 +68,11 @@ class Exports:
     async def write(self, job: Job) -> None:
         if self._wanted:
             try:
-                await run_in_thread(self._write, job)
-            except StrategyError as error:
-                logger.error("%s", error)
+                with Threads() as thread:
+                    await thread.run(self._write, job)
+            except Exception as error:
+                logger.error("%s", error, exc_info=not isinstance(error, StrategyError))
+                self._ending.fail_at_end("export_failed")
 
     def _write(self, job: Job) -> None:
         web = crawled_web(job.states())

@@ -1,87 +1,64 @@
-"""A crawl's waiting requests, and where they are kept."""
+"""The shards that a process works on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Protocol
 
-from scrapy import Spider
-from scrapy.crawler import Crawler
-from scrapy.dupefilters import BaseDupeFilter
-from scrapy.utils.defer import deferred_from_coro
-
-from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.shard import Shard
-from scrapy_strategies.lifecycle.starts import StartReader
-from scrapy_strategies.options import Options
-from scrapy_strategies.strategies.base import Strategy
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What every kind of job is made from."""
+class Job(Protocol):
+    """What the lifecycle asks of a crawl, whether this process has all of it or a share."""
 
-    crawler: Crawler
-    spider: Spider
-    strategy: type[Strategy]
-    options: Options
-    prior: Mapping[str, float]
-
-    def frontier(self, state: State | None = None) -> Frontier:
-        return Frontier(self.strategy, self.options, state, self.prior)
-
-    def stop(self, reason: str, *, error: bool = False) -> None:
-        deferred_from_coro(self.crawler.engine.close_spider_async(reason=reason, error=error))
-
-
-class Job:
-    """A job in memory. Saved and shared jobs extend it."""
-
-    #: For the log: how waiting requests are kept.
-    keeping = "packed in memory, except those that hold a mutable object or a lambda"
-
-    def __init__(self, plan: Plan, home: Shard) -> None:
-        self.plan = plan
-        #: The shard that takes the requests that no page links to.
-        self.home = home
-        self.shards = [home]
-
-    def begin(self, dupefilter: BaseDupeFilter | None) -> None:
-        """Nothing else has refused the crawl. *dupefilter* is the user's own, if any."""
-
-    def abandon(self) -> None:
-        """The crawl has been refused."""
-
-    def open(self, starts: StartReader) -> None:
-        """The crawl begins."""
-
-    async def close(self, reason: str) -> None:
-        """No request is in progress any more."""
+    #: The shard that takes the requests that no page links to.
+    home: Shard
+    shards: list[Shard]
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         """Return the best ticket that can start now, or 0."""
-        return self.home, self.home.peek(gate)
 
-    def has_pending_requests(self) -> bool:
-        return self.home.frontier.waiting > 0
+    def has_pending_requests(self) -> bool: ...
 
-    def waiting_starts(self) -> int:
-        return self.home.frontier.waiting_starts
+    def waiting_starts(self) -> int: ...
 
     def works_elsewhere(self) -> bool:
-        """Whether requests may be in progress in another process."""
-        return False
+        """Whether requests may be waiting or in progress outside ``shards``."""
 
-    def coverage(self) -> float | None:
-        frontier = self.home.frontier
-        if frontier.scoring.seeded is None:
-            return None
-        if frontier.graph.counts["fetched"] and frontier.is_complete():
-            return 1.0
-        return frontier.scoring.seeded.coverage()
+    def coverage(self) -> float | None: ...
 
     def states(self) -> list[State]:
         """Return every shard's state with all its logs, for an export. May block."""
-        return [self.home.frontier.state]
+
+
+class LocalJob:
+    """A ``Job`` of one shard, in memory or in JOBDIR."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.home = shard
+        self.shards = [shard]
+        self._frontier = shard.frontier
+
+    def peek(self, gate: Gate | None) -> tuple[Shard, int]:
+        return self.home, self.home.peek(gate)
+
+    def has_pending_requests(self) -> bool:
+        return self._frontier.waiting > 0
+
+    def waiting_starts(self) -> int:
+        return self._frontier.waiting_starts
+
+    def works_elsewhere(self) -> bool:
+        return False
+
+    def coverage(self) -> float | None:
+        frontier = self._frontier
+        if frontier.seeded is None:
+            return None
+        if frontier.graph.counts["fetched"] and frontier.is_complete():
+            return 1.0
+        return frontier.seeded.coverage()
+
+    def states(self) -> list[State]:
+        return [self._frontier.state]

@@ -9,14 +9,15 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_strategies.frontier.index import KEY_BYTES
+from scrapy_strategies.graph.index import KEY_BYTES
 from scrapy_strategies.urls import canonical_and_host, host_of
 
 _new_hash = blake2b(digest_size=KEY_BYTES).copy
 
 
 def _digest(data: bytes) -> bytes:
-    (state := _new_hash()).update(data)
+    state = _new_hash()
+    state.update(data)
     return state.digest()
 
 
@@ -42,6 +43,8 @@ def default_key(request: Request) -> tuple[bytes, str]:
 
 
 class Keys:
+    """Gives a request the key of its page: 128 bits of its fingerprint."""
+
     def __init__(self, crawler: Crawler) -> None:
         self._fingerprinter = crawler.request_fingerprinter
         self.custom = type(self._fingerprinter) is not RequestFingerprinter

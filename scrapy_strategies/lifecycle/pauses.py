@@ -16,12 +16,17 @@ RETRY_PAUSES = ((0.5, 2), (4.0, 8), (8.0, 32))
 
 
 class Pauses:
+    """Unpauses each ticket when its time is up."""
+
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._numbers = count()
         self._paused: dict[int, tuple[Frontier, int, CallLaterResult]] = {}
         self._answers: dict[str, int] = {}
         self._due_at_answer: dict[str, list[tuple[int, int]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._paused)
 
     def pause(self, frontier: Frontier, ticket: int, seconds: float) -> int:
         number = next(self._numbers)
@@ -49,7 +54,8 @@ class Pauses:
             timer.cancel()
 
     def _end(self, number: int) -> None:
-        if (paused := self._paused.pop(number, None)) is not None:
+        paused = self._paused.pop(number, None)
+        if paused is not None:
             frontier, ticket, timer = paused
             timer.cancel()
             frontier.unpause(ticket)

@@ -8,6 +8,7 @@ from typing import Any
 from scrapy.utils.asyncio import create_looping_call
 
 from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -15,10 +16,14 @@ UPDATE_SECONDS = 1.0
 
 
 class Progress:
-    def __init__(self, job: Job) -> None:
+    """Sums up the frontiers each second."""
+
+    def __init__(self, plan: Plan, job: Job) -> None:
+        self._plan = plan
         self._job = job
         self._loops: list[tuple[Any, float]] = [(create_looping_call(self._update), UPDATE_SECONDS)]
-        if interval := job.plan.crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+        interval = plan.crawler.settings.getfloat("LOGSTATS_INTERVAL")
+        if interval:
             self._loops.append((create_looping_call(self._log), interval))
 
     def open(self) -> None:
@@ -47,14 +52,15 @@ class Progress:
         }
         occasional = {
             "recomputations": sum(each.refreshes for each in frontiers),
-            "over_budget": sum(each.shelved for each in frontiers),
+            "over_budget": sum(each.over_budget_count for each in frontiers),
             "traps": sum(each.guard.suspected for each in frontiers if each.guard),
         }
         figures |= {name: value for name, value in occasional.items() if value}
-        if (coverage := self._job.coverage()) is not None:
+        coverage = self._job.coverage()
+        if coverage is not None:
             figures["coverage"] = coverage
         for name, value in figures.items():
-            self._job.plan.crawler.stats.set_value(f"strategy/{name}", value)
+            self._plan.crawler.stats.set_value(f"strategy/{name}", value)
         return figures
 
     def _own_sites(self) -> int:
@@ -67,5 +73,5 @@ class Progress:
             "Frontier: %(fetched)d fetched, %(waiting)d waiting, %(sites)d sites, %(links)d links"
             + (", coverage at least %(coverage).3f" if "coverage" in figures else ""),
             figures,
-            extra={"spider": self._job.plan.spider},
+            extra={"spider": self._plan.spider},
         )

@@ -2,52 +2,86 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from pydispatch.dispatcher import getAllReceivers, liveReceivers
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.dupefilters import BaseDupeFilter, DiskDupeFilter, RFPDupeFilter
+from scrapy.http import Response
 from scrapy.utils.misc import build_from_crawler
 
-from scrapy_strategies import _engine
+from scrapy_strategies.compat.signals import listeners, listeners_version
 from scrapy_strategies.graph.graph import LOST, OFFSITE, SEEN
+from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.lifecycle.keys import Keys, default_key, url_key
-from scrapy_strategies.lifecycle.lease import Lease
 from scrapy_strategies.lifecycle.shard import Shard
 
 STOCK_DUPEFILTERS = (RFPDupeFilter, DiskDupeFilter)
 _CERTAINTY = SEEN | OFFSITE | LOST
 
 
-class Sieve:
-    """Records a page's links to pages that are seen, so that they need no requests."""
+class KnownLinks:
+    """Records one page's links to pages that are seen, so that they need no requests."""
 
-    def __init__(self, lease: Lease) -> None:
-        self._lease = lease
-        self._find, self._flags = lease.shard.index.find, lease.shard.flags
-        self.caught = 0
+    def __init__(self, fetch: Fetch, repeats: Repeats) -> None:
+        self._fetch = fetch
+        self._repeats = repeats
+        self._find, self._flags = fetch.shard.index.find, fetch.shard.flags
+        #: How many it has recorded since ``report``.
+        self.count = 0
 
-    def catches(self, url: str) -> bool:
+    @property
+    def takes_urls(self) -> bool:
+        """Whether links may be left out before they become requests."""
+        repeats = self._repeats
+        is_at_limit = 0 < repeats.depth_limit <= self._fetch.visit.depth
+        return repeats.foreign_middleware is None and not is_at_limit
+
+    def record_url(self, url: str) -> bool:
+        """Record a link that would become a plain GET request, if its page is seen."""
         page = self._find(url_key(url.partition("#")[0])[0])
         if page < 0 or self._flags[page] & _CERTAINTY != SEEN:
-            self._lease.expect(url)
+            self._fetch.new_link(url)
             return False
-        self._lease.skip(page)
-        self.caught += 1
+        self._fetch.known_link(page)
+        self.count += 1
         return True
+
+    def record_request(self, request: Request) -> bool:
+        """Record a request's link, if the scheduler would certainly drop the request."""
+        # The first repeat takes the long way, and so gets the dupefilter's log line.
+        if request.dont_filter or not self._repeats.has_logged:
+            return False
+        if "skip_dupefilter_once" in request.meta:
+            return False
+        page = self._find(default_key(request)[0])
+        if page < 0 or self._flags[page] & _CERTAINTY != SEEN:
+            return False
+        self._fetch.link(page, request)
+        self.count += 1
+        return True
+
+    def report(self) -> None:
+        if self.count:
+            self._repeats.stats.inc_value("dupefilter/filtered", self.count)
+            self.count = 0
+
+
+def known_links(scheduler: object, response: Response | None) -> KnownLinks | None:
+    """Return None if all links have to reach the scheduler, as under any that is not ours."""
+    find = getattr(scheduler, "known_links", None)
+    return find(response) if find else None
 
 
 class Repeats:
     """The frontier's index stands in for Scrapy's own dupefilters; any other is asked."""
 
-    def __init__(self, crawler: Crawler, keys: Keys, cls: type[BaseDupeFilter]) -> None:
+    def __init__(self, crawler: Crawler, cls: type[BaseDupeFilter]) -> None:
         self._crawler = crawler
-        self._keys = keys
-        self._depth_limit = crawler.settings.getint("DEPTH_LIMIT")
-        self._logged = False
-        self._census: object = None
+        self.keys = keys = Keys(crawler)
+        self.stats = crawler.stats
+        self.depth_limit = crawler.settings.getint("DEPTH_LIMIT")
+        self.has_logged = False
+        self._listeners_version: object = None
         self._listener_obstacle: str | None = None
         self.custom = cls not in STOCK_DUPEFILTERS
         self.dupefilter: BaseDupeFilter = (
@@ -72,50 +106,26 @@ class Repeats:
         if self.later_middleware is not None:
             return f"{type(self.later_middleware).__name__} comes after LinkGraphMiddleware"
         # Asked for every response, so the listeners are looked at only when they have changed.
-        if (census := _engine.listener_census(self._crawler)) != self._census:
-            self._census, self._listener_obstacle = census, self._find_listener()
+        version = listeners_version(self._crawler)
+        if version != self._listeners_version:
+            self._listeners_version, self._listener_obstacle = version, self._find_listener()
         return self._listener_obstacle
 
     def _find_listener(self) -> str | None:
-        if self._listeners(signals.request_dropped):
+        if listeners(self._crawler, signals.request_dropped):
             return "request_dropped has a listener"
-        for listener in self._listeners(signals.request_scheduled):
+        for listener in listeners(self._crawler, signals.request_scheduled):
             if type(getattr(listener, "__self__", None)) is not OffsiteMiddleware:
                 return "request_scheduled has a listener"
         return None
 
     def is_repeat(self, shard: Shard, page: int, request: Request) -> bool:
-        """*page* is -1 if it is unknown."""
+        """Ask the dupefilter, and let it log a repeat. *page* is -1 if it is unknown."""
         flags = shard.flags[page] if page >= 0 else 0
         seen = self.dupefilter.request_seen(request) if self.custom else flags & SEEN
-        return bool(seen) and not flags & LOST
-
-    def report(self, request: Request) -> None:
+        if not seen or flags & LOST:
+            return False
         assert self._crawler.spider is not None
-        self._logged = True
+        self.has_logged = True
         self.dupefilter.log(request, self._crawler.spider)
-
-    def count(self, dropped: int) -> None:
-        if dropped:
-            self._crawler.stats.inc_value("dupefilter/filtered", dropped)
-
-    def drops(self, lease: Lease, request: Request) -> bool:
-        """If the scheduler would certainly drop *request*, record its link instead."""
-        # The first repeat takes the long way, and so gets the dupefilter's log line.
-        if not self._logged or request.dont_filter or "skip_dupefilter_once" in request.meta:
-            return False
-        shard = lease.shard
-        page = shard.index.find(default_key(request)[0])
-        if page < 0 or shard.flags[page] & _CERTAINTY != SEEN:
-            return False
-        lease.link(page, request)
         return True
-
-    def sieve(self, lease: Lease) -> Sieve | None:
-        """Return None if a page's known links have to become requests all the same."""
-        if self.foreign_middleware is not None or 0 < self._depth_limit <= lease.visit.depth:
-            return None
-        return Sieve(lease)
-
-    def _listeners(self, signal: object) -> list[Any]:
-        return list(liveReceivers(getAllReceivers(self._crawler, signal)))

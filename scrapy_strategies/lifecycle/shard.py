@@ -1,19 +1,28 @@
-"""A frontier together with the keys of its pages and the requests behind its tickets."""
+"""A frontier together with the requests behind its tickets."""
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from scrapy import Request, Spider
+from scrapy import Request
 
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.index import KEY_BYTES, PageIndex
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.graph.graph import FETCHED, SEED, Visit
-from scrapy_strategies.requests.packed import PackedRequests
+from scrapy_strategies.frontier.tickets import START, UNSAVED
+from scrapy_strategies.graph.graph import FETCHED, FOREIGN, SEED
+from scrapy_strategies.graph.index import KEY_BYTES
+from scrapy_strategies.graph.records import Link, Visit
+from scrapy_strategies.lifecycle.backlog import Backlog
+from scrapy_strategies.lifecycle.start_ledger import StartLedger
+from scrapy_strategies.requests.store import Encoded, RequestStore
+
+
+def holds_browser_page(request: Request) -> bool:
+    return request.meta.get("playwright_page") is not None
 
 
 class Placement(NamedTuple):
@@ -31,90 +40,145 @@ class Placement(NamedTuple):
     seeds: bool
 
 
-def holds_browser_page(request: Request) -> bool:
-    return request.meta.get("playwright_page") is not None
+class Router(Protocol):
+    """Carries what belongs to other shards to them."""
+
+    def is_foreign(self, key: bytes, site: str) -> bool: ...
+
+    def send(self, link: Link, request: Request, encoded: Encoded, how: Placement) -> None:
+        """Pass a request on to the shard that owns its page."""
+
+    def claim(self, link: Link, request: Request, ticket: int, how: Placement) -> None:
+        """Ask the owner whether a request that cannot travel may be fetched here."""
+
+    def send_scores(self, pages: Iterable[int], depth: int) -> None:
+        """Pass on what the foreign ones among *pages* have earned."""
+
+    def closed(self, ticket: int) -> None: ...
 
 
 class Shard:
-    """A whole crawl is one shard, unless workers share it. This one lives in memory."""
+    """A part of a crawl, or all of it unless workers share it.
 
-    def __init__(self, frontier: Frontier, spider: Spider) -> None:
+    The frontier orders tickets, and *requests* has the request for each. Only a saved shard has
+    *starts*, and only a shared one a *router*.
+    """
+
+    def __init__(
+        self,
+        frontier: Frontier,
+        requests: RequestStore,
+        backlog: Backlog,
+        starts: StartLedger | None = None,
+        router: Router | None = None,
+    ) -> None:
         self.frontier = frontier
-        self.index = PageIndex(frontier.graph.pages)
+        self.requests = requests
+        self.starts = starts
+        self.index = frontier.graph.index
         self.flags = frontier.graph.flags
         #: Tickets that go next whatever the order says.
         self.urgent: deque[int] = deque()
-        self._requests = PackedRequests(spider)
+        self._backlog = backlog
+        self._router = router
 
     def add_page(self, key: bytes, url: str, site: str, source: Visit | None) -> int:
-        page = self.frontier.add_page(url, site, source)
+        is_foreign = self._router is not None and self._router.is_foreign(key, site)
+        page = self.frontier.add_page(url, site, source, FOREIGN if is_foreign else 0)
         self.index.add(key, page)
         return page
 
     def had_start(self, page: int, request: Request) -> bool:
         """Whether an earlier run has accepted this unfiltered start request."""
-        return False
+        if self.starts is None or self.flags[page] & FOREIGN:  # its owner decides
+            return False
+        return not self.starts.accept(page, self.starts.offer(self.index.key(page), page, request))
 
-    def queue(self, page: int, request: Request, source: Visit | None, how: Placement) -> int:
-        """Make *request* wait, and return its ticket."""
-        urgent = holds_browser_page(request)
-        ticket = self.add_ticket(page, source, how._replace(paused=True) if urgent else how)
-        self._requests.put(ticket, request)
-        if urgent:
+    def queue(self, link: Link, request: Request, how: Placement) -> int:
+        """Make *request* wait. Return its ticket, or 0 if it has gone to another shard."""
+        router = self._router if self.flags[link.page] & FOREIGN else None
+        encoded = self.requests.encode(request)
+        if encoded is not None:
+            self._backlog.size += len(encoded.data)
+            if router is None:
+                return self.add(link, encoded, how)
+            router.send(link, request, encoded, how)
+            return 0
+        local = how._replace(flags=how.flags | UNSAVED) if self.starts else how
+        if holds_browser_page(request):
+            ticket = self.add(link, request, local._replace(paused=True))
             self.urgent.append(ticket)
+        elif router is not None and (how.filtered or how.flags & START):
+            ticket = self.add(link, request, local._replace(paused=True))
+            router.claim(link, request, ticket, how)
+        else:
+            ticket = self.add(link, request, local)
         return ticket
 
-    def add_ticket(self, page: int, source: Visit | None, how: Placement) -> int:
+    def add(self, link: Link, request: Request | Encoded, how: Placement) -> int:
+        """Give a request a ticket in this shard."""
+        frontier, source = self.frontier, link.source
         slot, priority, depth, flags, takes_turns, paused, _, seeds = how
-        ticket = self.frontier.add_ticket(
-            page, slot, source, priority, depth, flags, takes_turns=takes_turns, paused=paused
+        ticket = frontier.add_ticket(
+            link.page, slot, source, priority, depth, flags, takes_turns, paused
         )
+        self.requests.put(ticket, request, source.ticket if source else 0)
+        if frontier.reads_links:
+            frontier.link(link)
         if seeds:
-            self.frontier.seed(page)
+            frontier.seed(link.page)
         return ticket
-
-    def medium(self, ticket: int) -> str:
-        """Return where a request waits, in the words of Scrapy's stats."""
-        return "memory"
 
     def peek(self, gate: Gate | None) -> int:
         ticket = self.frontier.peek(gate)
         while self.frontier.over_budget:
-            self.shelve(self.frontier.over_budget.pop())
+            self.skip(self.frontier.over_budget.pop())
         return ticket
 
-    def shelve(self, ticket: int) -> None:
-        """Forget a request for the rest of this run."""
-        self._requests.take(ticket)
-
-    def take(self, ticket: int) -> Request | None:
-        """Return a leased ticket's request, or None if it has had to be shelved."""
-        return self._requests.take(ticket)
+    def skip(self, ticket: int) -> None:
+        """Leave a request out of this run. A saved one stays saved."""
+        closed = self.requests.skip(ticket)
+        if closed:
+            self._close(closed)
+        else:
+            self.frontier.skip(ticket)
 
     def put_back(self, visit: Visit, request: Request) -> None:
         self.frontier.put_back(visit)
-        self._requests.put(visit.ticket, request)
+        self.requests.put_back(visit.ticket, request)
 
     def add_links(self, visit: Visit) -> None:
         if visit.found and self.flags[visit.page] & (FETCHED | SEED) == FETCHED | SEED:
             self._start_again(visit)
         self.frontier.add_links(visit)
-
-    def _start_again(self, visit: Visit) -> None:
-        """A start page shows new pages, as after a login. Its links have been counted, so a
-        stand-in takes these, or all that lies behind them would have no score.
-        """
-        frontier, graph = self.frontier, self.frontier.graph
-        key = blake2b(b"\0%d" % len(graph), digest_size=KEY_BYTES).digest()
-        site = graph.sites.names[graph.site[visit.page]]
-        page = Shard.add_page(self, key, visit.url, site, replace(visit, found=[]))
-        frontier.seed(page)
-        links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}
-        frontier.add_links(replace(visit, page=page, links=links, ticket=0))
+        if self._router is not None:
+            self._router.send_scores(visit.links, visit.depth + 1)
 
     def redirect(self, visit: Visit, target: int) -> None:
         self.frontier.redirect(visit, target)
+        if self._router is not None:
+            self._router.send_scores([self.frontier.graph.resolve(target)], visit.depth)
 
     def close(self, ticket: int) -> None:
         """A request is done, and so are its items."""
-        self.frontier.tickets.close(ticket)
+        self._close(self.requests.remove(ticket))
+
+    def _close(self, tickets: Iterable[int]) -> None:
+        for ticket in tickets:
+            self.frontier.close(ticket)
+            if self._router is not None:
+                self._router.closed(ticket)
+
+    def _start_again(self, visit: Visit) -> None:
+        """Score the new pages that a start page shows on a later fetch, as after a login.
+
+        A page's links count only once, so a stand-in start page links to these. Otherwise they,
+        and all that lies behind them, would have no score.
+        """
+        frontier, graph = self.frontier, self.frontier.graph
+        site = graph.sites.names[graph.site[visit.page]]
+        page = frontier.add_page(visit.url, site, replace(visit, found=[]))
+        self.index.add(blake2b(b"\0%d" % page, digest_size=KEY_BYTES).digest(), page)
+        frontier.seed(page)
+        links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}
+        frontier.add_links(replace(visit, page=page, links=links, ticket=0))

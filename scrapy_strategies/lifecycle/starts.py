@@ -10,6 +10,8 @@ from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
+from scrapy_strategies.lifecycle.backlog import Backlog
+
 MOST_WAITING = 10_000
 # How long, in all, an exact order waits for a start() that is awaiting something.
 PATIENCE_SECONDS = 1.0
@@ -17,10 +19,11 @@ _OUTPUTS_BETWEEN_PAUSES = 100
 
 
 class StartReader:
-    def __init__(self, waiting: Callable[[], int]) -> None:
+    """Stands between start() and the engine, and pauses while too many start requests wait."""
+
+    def __init__(self, waiting: Callable[[], int], backlog: Backlog) -> None:
+        self._backlog = backlog
         self._waiting = waiting
-        #: What start() yielded last; the engine schedules it at once.
-        self.current: object = None
         self.finished = False
         #: start() has yielded something, or has failed.
         self.has_run = False
@@ -33,15 +36,16 @@ class StartReader:
     async def read(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         try:
             self._in_spider = True
-            async for self.current in start:
+            async for output in start:
                 self._in_spider = False
                 if self._awaiting_since is not None:
                     self._awaited += monotonic() - self._awaiting_since
                     self._awaiting_since = None
                 self._read += 1
                 self.has_run = True
-                yield self.current
-                self.current = None
+                yield output
+                if self._backlog.is_full:
+                    await self._backlog.wait()
                 if self._waiting() >= MOST_WAITING:
                     self._room = Deferred()
                     await maybe_deferred_to_future(self._room)

@@ -6,10 +6,11 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from scrapy_strategies.graph.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.options import Options
 
-#: Saved tables and columns whose names start with this belong to the strategy.
+#: Saved columns, and groups of them, whose names start with this belong to the strategy.
 PREFIX = "strategy."
 
 
@@ -36,16 +37,24 @@ class Strategy:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
+        #: Every array that ``column`` has returned.
+        self.page_columns: list[array[float]] = []
         self.scores = self.column("scores")
         #: A few values that JSON can hold.
         self.memory: dict[str, Any] = graph.state.values.setdefault("strategy", {})
 
     def column(self, name: str, typecode: str = "d") -> array[float]:
         """Return an array with a number for each page, 0 at first."""
-        return self.graph.pages.column(PREFIX + name, typecode)
+        column = self.graph.pages.column(PREFIX + name, typecode)
+        if not any(column is each for each in self.page_columns):
+            self.page_columns.append(column)
+        return column
 
     def discovered(self, page: int, url: str, source: Visit | None) -> None:
         """Give a new page its first score. No page links to it if *source* is None."""
+
+    def linked(self, link: Link) -> None:
+        """A request has been queued for ``link.page``. Change that page's score."""
 
     def started(self, page: int) -> None:
         """A discovered page turns out to be a start page."""
@@ -58,6 +67,9 @@ class Strategy:
 
     def visited(self, visit: Visit) -> None:
         """Change the scores of ``visit.page`` and ``visit.links``. Called once for each page."""
+
+    def finished(self, outcome: Outcome) -> None:
+        """A fetch has ended. Change the scores of its visit's page and links."""
 
     def site_score(self, site: int) -> float:
         """Asked again whenever a page of the site is queued, moved or handed out."""

@@ -1,6 +1,7 @@
 """Breadth-first: level by level."""
 
-from scrapy_strategies.graph.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 

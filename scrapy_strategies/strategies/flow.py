@@ -14,8 +14,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scrapy_strategies.graph.graph import FETCHED, Graph, Visit
-from scrapy_strategies.graph.state import view
+from scrapy_strategies.graph.graph import FETCHED, Graph
+from scrapy_strategies.graph.records import Visit
+from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.strategies.base import PREFIX
 
 DAMPING = 0.85
@@ -45,12 +46,14 @@ def fetched_share(received: float, passed_on: float) -> float:
 
 
 class Flow:
+    """The rank that each page has received, and what each fetched page has passed on of it."""
+
     def __init__(self, graph: Graph, name: str, rank: array[float], floor: float = 0.0) -> None:
         """*floor* is the rank that enters at every page."""
         self.rank = rank
         self._graph = graph
         self._floor = floor
-        self._rows = graph.state.table(PREFIX + name)
+        self._rows = graph.state.columns(PREFIX + name)
         self._passed_on = self._rows.column("passed_on", "d")
         memory = graph.state.values.setdefault("strategy", {})
         self.sums: dict[str, float] = memory.setdefault(name, {"received": 0.0, "passed_on": 0.0})
@@ -80,12 +83,6 @@ class Flow:
         """Return what fetched pages have received and not passed on."""
         fetched = view(self._graph.sources)[: self._rows.size]
         return float(view(self.rank).take(fetched).sum()) - self.sums["passed_on"]
-
-    def touch(self) -> None:
-        """Tell a store of a step of ``settle`` that is not part of a strategy's refresh."""
-        pages = self._graph.pages
-        pages.changed_columns.update(n for n, each in pages.columns.items() if each is self.rank)
-        self._rows.changed_columns.add("passed_on")
 
     def settle(self, tolerance: float = ROUGH, *, exact: bool = False) -> Iterator[None]:
         """Pass on what fetched pages have received since, until little is left."""
@@ -129,7 +126,7 @@ class Flow:
             yield np.array(old), np.array([*map(graph.resolve, old)])
 
     def _follow_redirects(self, old: np.ndarray, new: np.ndarray) -> None:
-        graph, rank = self._graph, view(self.rank)
+        graph, rank = self._graph, edit(self.rank)
         unfetched = view(graph.flags)[old] & FETCHED == 0
         old, new = old[unfetched], new[unfetched]
         earned = rank[old] - self._floor
@@ -137,8 +134,8 @@ class Flow:
         np.add.at(rank, new, earned)
 
     def _sweep(self, start: int, end: int, first_link: int, end_link: int) -> float:
-        graph, rank = self._graph, view(self.rank)
-        passed_on = view(self._passed_on)[start:end]
+        graph, rank = self._graph, edit(self.rank)
+        passed_on = edit(self._passed_on)[start:end]
         degrees = view(graph.degrees)[start:end]
         current = rank.take(view(graph.sources)[start:end])
         fresh = current - passed_on

@@ -17,8 +17,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from zlib import crc32
 
-from scrapy_strategies.graph.graph import FETCHED, Graph, Visit
-from scrapy_strategies.graph.state import view
+from scrapy_strategies.graph.graph import FETCHED, Graph
+from scrapy_strategies.graph.records import Visit
+from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX
 from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, SLICE_PAGES, Flow
@@ -34,6 +35,8 @@ def blend(partial: Any, seeded: Any, novelty: Any, links: Any, folder: Any, site
 
 
 class Importance(SeededRank):
+    """A score is the blend above."""
+
     guards_traps = True
     uses_prior = True
 
@@ -41,18 +44,17 @@ class Importance(SeededRank):
         super().__init__(graph, options)
         self.partial = Flow(graph, "pagerank", self.column("partial"), floor=1.0)
         self.novelty, self.in_links = self.column("novelty", "f"), self.column("in_links", "f")
-        self.folder = graph.pages.column(PREFIX + "folder", "H", fixed=True)
-        self.folders = graph.state.table(PREFIX + "folders")
+        self.folder = graph.pages.column(PREFIX + "folder", "H")
+        self.folders = graph.state.columns(PREFIX + "folders")
         self.folder_pages = self.folders.column("pages", "I")
         self.folders.resize(_FOLDERS)
-        self.site_fetched = graph.site_table.column(PREFIX + "fetched", "I")
+        self.site_fetched = graph.site_columns.column(PREFIX + "fetched", "I")
 
     def discovered(self, page: int, url: str, source: Visit | None) -> None:
         self.partial.add(page, 1.0)
         folder = url.partition("?")[0].partition("#")[0][:-1].rpartition("/")[0]
         self.folder[page] = number = crc32(folder.encode(errors="replace")) % _FOLDERS
         self.folder_pages[number] += 1
-        self.folders.touch(number)
 
     def started(self, page: int) -> None:
         super().started(page)
@@ -68,7 +70,6 @@ class Importance(SeededRank):
         self.partial.push(visit)
         site = self.graph.site[visit.page]
         self.site_fetched[site] += 1
-        self.graph.site_table.touch(site)
         flags, novelty, in_links = self.graph.flags, self.novelty, self.in_links
         if unfetched := [page for page in visit.links if not flags[page] & FETCHED]:
             share_new = sum([not in_links[page] for page in unfetched]) / len(visit.links)
@@ -97,7 +98,7 @@ class Importance(SeededRank):
             yield
 
     def _score(self, pages: list[int]) -> None:
-        scores, partial, seeded = self.scores, self.partial.rank, self.seeded.rank
+        scores, partial, seeded = self.scores, self.partial.rank, self.flow.rank
         if "has_prior" in self.memory:
             for page in pages:
                 scores[page] = partial[page]
@@ -117,11 +118,11 @@ class Importance(SeededRank):
     def _score_slice(self, pages: slice) -> None:
         partial = view(self.partial.rank)[pages]
         if "has_prior" in self.memory:
-            view(self.scores)[pages] = partial
+            edit(self.scores)[pages] = partial
             return
-        view(self.scores)[pages] = blend(
+        edit(self.scores)[pages] = blend(
             partial,
-            view(self.seeded.rank)[pages],
+            view(self.flow.rank)[pages],
             view(self.novelty)[pages].astype(float),
             view(self.in_links)[pages].astype(float),
             view(self.folder_pages)[view(self.folder)[pages]],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scrapy_strategies.graph.graph import Visit
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.strategies.base import Strategy
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from scrapy_strategies.graph.graph import Graph, Visit
+from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, Flow, refresh_interval

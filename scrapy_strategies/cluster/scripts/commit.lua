@@ -1,13 +1,12 @@
 -- Stores one batch of a shard and sends its messages, if the worker still holds the shard.
--- ARGV: key prefix, worker, shard, serial number of the batch, the batch in MessagePack.
-local prefix, worker, shard, serial = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+-- ARGV: worker, shard, serial number of the batch, the batch in MessagePack ('' if uploaded).
+local about, owners, serials, figures, notes, mail, upload, requests, inbox, state = unpack(KEYS, 1, 10)
+local worker, shard, serial, data = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local is_private = shard == worker
 
-if redis.call('EXISTS', prefix .. 'about') == 0 then return 0 end
-if not is_private then
-  if redis.call('HGET', prefix .. 'owners', shard) ~= worker then return 0 end
-end
-local stored = tonumber(redis.call('HGET', prefix .. 'serials', shard) or 0)
+if redis.call('EXISTS', about) == 0 then return 0 end
+if not is_private and redis.call('HGET', owners, shard) ~= worker then return 0 end
+local stored = tonumber(redis.call('HGET', serials, shard) or 0)
 if stored == serial then return 1 end -- the answer to an earlier attempt was lost
 if stored ~= serial - 1 and not is_private then return 0 end -- Redis has lost a batch
 
@@ -17,25 +16,29 @@ local function in_chunks(command, key, values)
   end
 end
 
-local batch = cmsgpack.unpack(ARGV[5])
-redis.call('HSET', prefix .. 'serials', shard, serial)
-if batch.obsolete > 0 then redis.call('LTRIM', prefix .. 'state:' .. shard, batch.obsolete, -1) end
-for stream, frames in pairs(batch.frames) do
-  in_chunks('RPUSH', prefix .. stream .. ':' .. shard, frames)
+if data == '' then data = table.concat(redis.call('LRANGE', upload, 0, -1)) end
+local batch = cmsgpack.unpack(data)
+
+-- Lua has no rollback, so the order matters: wherever a command fails, no page is lost.
+-- First, what does no harm if the pages are fetched again. The batch numbers its other keys.
+for _, message in ipairs(batch.messages) do
+  redis.call('XADD', KEYS[message[1]], '*', 'messages', message[3])
+  redis.call('SADD', mail, message[2])
 end
-in_chunks('HSET', prefix .. 'requests:' .. shard, batch.added)
-in_chunks('HDEL', prefix .. 'requests:' .. shard, batch.removed)
-in_chunks('HSET', prefix .. 'notes', batch.notes)
-for target, messages in pairs(batch.messages) do
-  redis.call('XADD', prefix .. 'inbox:' .. target, '*', 'messages', messages)
-  redis.call('SADD', prefix .. 'mail', target)
-end
+in_chunks('HSET', requests, batch.added)
+in_chunks('HSET', notes, batch.notes)
+-- Then the frames, which mark pages as done.
+for _, stream in ipairs(batch.frames) do in_chunks('RPUSH', KEYS[stream[1]], stream[2]) end
+redis.call('HSET', serials, shard, serial)
+if batch.figures ~= '' then redis.call('HSET', figures, shard, batch.figures) end
+if batch.starts ~= 0 then redis.call('HINCRBY', about, 'starts', batch.starts) end
+if batch.seeds then redis.call('HSET', about, 'seeded', 1) end
+-- Last, what is no longer needed.
+if batch.obsolete > 0 then redis.call('LTRIM', state, batch.obsolete, -1) end
+in_chunks('HDEL', requests, batch.removed)
 if batch.read_up_to ~= '' then
-  local inbox = prefix .. 'inbox:' .. shard
   redis.call('XTRIM', inbox, 'MINID', batch.read_up_to)
-  if redis.call('XLEN', inbox) == 0 then redis.call('SREM', prefix .. 'mail', shard) end
+  if redis.call('XLEN', inbox) == 0 then redis.call('SREM', mail, shard) end
 end
-if batch.starts ~= 0 then redis.call('HINCRBY', prefix .. 'about', 'starts', batch.starts) end
-if batch.figures ~= '' then redis.call('HSET', prefix .. 'figures', shard, batch.figures) end
-if batch.seeds then redis.call('HSET', prefix .. 'about', 'seeded', 1) end
+if ARGV[4] == '' then redis.call('DEL', upload) end
 return 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scrapy_strategies.graph.state import Table, view
+from scrapy_strategies.graph.state import Columns, edit, view
 
 KEY_BYTES = 16
 _HALVES = struct.Struct("<QQ")
@@ -21,9 +21,9 @@ _PARTS = 64
 class PageIndex:
     """Open addressing over arrays: 16 bytes of key and about 10 of table for each page."""
 
-    def __init__(self, pages: Table) -> None:
-        self._high = pages.column("key_high", "Q", fixed=True)
-        self._low = pages.column("key_low", "Q", fixed=True)
+    def __init__(self, pages: Columns) -> None:
+        self._high = pages.column("key_high", "Q")
+        self._low = pages.column("key_low", "Q")
         parts = (view(self._high)[: pages.size] % _PARTS).astype(np.uint8)
         order = np.argsort(parts, kind="stable")
         self._counts: list[int] = np.bincount(parts, minlength=_PARTS).tolist()
@@ -64,7 +64,7 @@ class PageIndex:
     def _build(self, pages: NDArray[Any]) -> array[int]:
         size = max(128, 1 << (2 * len(pages)).bit_length())
         table = array("I", [0]) * size
-        entries = view(table)
+        entries = edit(table)
         cells = (view(self._low)[pages] % size).astype(np.intp)
         while len(pages):
             free = entries[cells] == 0

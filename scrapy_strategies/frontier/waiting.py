@@ -1,4 +1,4 @@
-"""The queued tickets: which is next, given tiers, turns and the barrier."""
+"""Which waiting ticket is next, given tiers, turns and the barrier."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from scrapy_strategies.frontier.tickets import (
     Tickets,
 )
 from scrapy_strategies.graph.graph import Graph
-from scrapy_strategies.graph.state import view
+from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.strategies.base import Strategy
 
 SLICE_TICKETS = 8192
@@ -29,8 +29,8 @@ SLICE_TICKETS = 8192
 _Place = tuple[tuple[float, int], float]
 
 
-class Lanes:
-    """One lane in order of score, and one in order of arrival that takes turns with it."""
+class WaitingTickets:
+    """Two queues: one in order of score, and one in order of arrival that takes turns with it."""
 
     def __init__(self, graph: Graph, tickets: Tickets, strategy: Strategy, guarded: bool) -> None:
         self._graph = graph
@@ -43,19 +43,19 @@ class Lanes:
         )
         self._turns = SlotQueue(tickets)
         self._values = graph.state.values
-        self.queued = tickets.table.column(None, "B")
+        self.queued = tickets.columns.column(None, "B")
 
         self._barrier = Barrier() if strategy.barrier else None
         if self._barrier:
-            self._level = tickets.table.column(None, "d")
-        # The places on the barrier that a leased ticket holds, or a redirect for its source.
+            self._level = tickets.columns.column(None, "d")
+        # The places on the barrier that each ticket in progress holds. A redirect has two.
         self._holds: dict[int, list[_Place]] = {}
         # With the trap guard: how many tickets of each priority are not postponed.
         self._ordinary: defaultdict[float, int] | None = defaultdict(int) if guarded else None
         #: Start requests may still arrive, so level 0 is not through.
         self.expects_starts = False
         #: The last peek found a ticket that the barrier holds back.
-        self.barred = False
+        self.is_barred = False
 
     def add(self, ticket: int) -> None:
         self.queued[ticket] = 1
@@ -80,24 +80,24 @@ class Lanes:
         self._dequeue(ticket)
 
     def take(self, ticket: int) -> None:
-        """Remove a ticket that goes on holding the barrier until ``let_go``."""
+        """Remove a ticket that goes on holding the barrier until ``release_hold``."""
         if self._barrier:
             self._holds.setdefault(ticket, []).append(self._place(ticket))
         self._values["turn"] = self._tickets.tier[ticket] == SCORED
         self._dequeue(ticket)
 
-    def let_go(self, ticket: int) -> None:
+    def release_hold(self, ticket: int) -> None:
         if self._barrier:
             for place in self._holds.pop(ticket, ()):
                 self._barrier.leave(*place)
 
     def pass_hold(self, ticket: int, successor: int) -> None:
-        """A redirect runs at a higher priority, where it would not hold its source's level."""
+        """Let a redirect hold its source's level, although it runs at a higher priority."""
         priority = self._tickets.priority
         if ticket in self._holds and priority[successor] > priority[ticket]:
             self._holds[successor] = self._holds.pop(ticket)
 
-    def release(self, slot: str) -> None:
+    def release_slot(self, slot: str) -> None:
         number = self._tickets.slots.get(slot)
         if number is not None:
             self._scored.release(number)
@@ -110,8 +110,8 @@ class Lanes:
         return ticket
 
     def _peek(self, gate: Gate | None) -> int:
-        """A negative ticket is one of a page's many requests, left behind on an old level."""
-        self.barred = False
+        """Return minus a ticket if its page has changed level, and it has to be moved first."""
+        self.is_barred = False
         key = self._scored.peek(gate)
         if (turn := self._turns.peek(gate)) is not None and (key is None or self._wins(turn, key)):
             return turn & TICKET_MASK
@@ -128,20 +128,22 @@ class Lanes:
             group, level = self._place(ticket)
             if level != -self._strategy.scores[tickets.page[ticket]]:
                 return -ticket
-            self.barred = self._barrier.blocks(group, level) or (self.expects_starts and level > 0)
-            if self.barred:
+            self.is_barred = self._barrier.blocks(group, level) or (
+                self.expects_starts and level > 0
+            )
+            if self.is_barred:
                 return 0
         return ticket
 
     def load(self, tickets: NDArray[np.intp]) -> None:
         """Queue the tickets of a resumed job."""
-        view(self.queued)[tickets] = 1
+        edit(self.queued)[tickets] = 1
         priorities, tiers = (
             view(each)[tickets] for each in (self._tickets.priority, self._tickets.tier)
         )
         if self._barrier:
             levels = -view(self._strategy.scores)[view(self._tickets.page)[tickets]]
-            view(self._level)[tickets] = levels
+            edit(self._level)[tickets] = levels
             places = Counter(zip(priorities.data, tiers.data, levels.data, strict=True))
             for (priority, tier, level), count in places.items():
                 self._barrier.enter((priority, tier), level, count)
@@ -164,14 +166,14 @@ class Lanes:
         yield from self._scored.tidy()
 
     def _push_all(self, turns: bool) -> Iterator[None]:
-        for start in range(0, self._tickets.table.size, SLICE_TICKETS):
+        for start in range(0, self._tickets.columns.size, SLICE_TICKETS):
             self._push_slice(start, turns)
             yield
 
     def _push_slice(self, start: int, turns: bool) -> None:
         tickets, rows = self._tickets, slice(start, start + SLICE_TICKETS)
-        in_lane = (view(tickets.tier)[rows] == TURN) == turns
-        chosen = start + np.flatnonzero(view(self.queued)[rows] & in_lane)
+        in_queue = (view(tickets.tier)[rows] == TURN) == turns
+        chosen = start + np.flatnonzero(view(self.queued)[rows] & in_queue)
         if not len(chosen):
             return
         groups = view(tickets.slot)[chosen].astype(np.uint64)
@@ -180,9 +182,9 @@ class Lanes:
         order = tickets.sort(chosen, groups)
         cuts = (np.flatnonzero(np.diff(groups[order])) + 1).tolist()
         ordered = chosen[order].tolist()
-        lane = self._turns if turns else self._scored
+        queue = self._turns if turns else self._scored
         for begin, end in pairwise([0, *cuts, len(ordered)]):
-            lane.push_sorted(ordered[begin:end])
+            queue.push_sorted(ordered[begin:end])
 
     def _dequeue(self, ticket: int) -> None:
         self.queued[ticket] = 0

@@ -7,20 +7,20 @@ they can still be overtaken, until it is ready for them.
 from __future__ import annotations
 
 from collections.abc import Callable
-from time import monotonic
 
 from scrapy import Request
-from scrapy.core.downloader import Downloader, Slot
 from scrapy.http import Response
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from scrapy_strategies import _engine
+from scrapy_strategies.compat.downloader import Downloads
 
 # A request is handed out this much early, to pass the downloader middlewares in time.
 LEAD_SECONDS = 0.01
 
 
 class _Host:
+    """The requests that are handed out under one slot name."""
+
     __slots__ = ("bypassed", "last", "out", "real", "refused", "timer")
 
     def __init__(self, name: str) -> None:
@@ -35,9 +35,13 @@ class _Host:
         self.timer: CallLaterResult | None = None
 
 
-class Pacer:
-    def __init__(self, downloader: Downloader, release: Callable[[str], None]) -> None:
-        self._downloader = downloader
+class Slots:
+    """The frontier's gate. It counts what is handed out for each slot, and calls *release* when
+    a slot that it has refused can start a request again.
+    """
+
+    def __init__(self, downloads: Downloads, release: Callable[[str], None]) -> None:
+        self._downloads = downloads
         self._release = release
         self._hosts: dict[str, _Host] = {}
         self._renamed: dict[str, str] = {}
@@ -45,22 +49,25 @@ class Pacer:
         self.timers = 0
 
     def can_start(self, name: str) -> bool:
-        host = self._hosts.get(name)
+        downloads, host = self._downloads, self._hosts.get(name)
         if host is None:
-            slot = self._downloader.slots.get(name)
-            if slot is None or not slot.delay:
+            if not downloads.has_delay(name):
                 return True
             host = self._hosts[name] = _Host(name)
         if host.last is not None and host.last.meta.get("download_slot", name) != host.real:
             self._follow_rename(name, host, host.last)
         if host.real is None:
             return True
-        slot = self._downloader.slots.get(host.real)
-        concurrency, delay = (slot.concurrency, slot.delay) if slot else self._limits(host.real)
-        if host.bypassed and not (slot and slot.active):
-            concurrency = self._downloader.total_concurrency or concurrency
+        concurrency, delay = downloads.limits(host.real)
+        is_bypassed = host.bypassed and not downloads.is_in_use(host.real)
+        if is_bypassed:
+            concurrency = downloads.concurrency or concurrency
         if host.out < concurrency:
-            wait = self._wait(host, slot, delay) if delay else 0.0
+            wait = downloads.seconds_to_next(host.real) - LEAD_SECONDS if delay else 0.0
+            last = None if is_bypassed or not delay else host.last
+            if last is not None and not downloads.is_transferring(host.real, last):
+                # The last request has not begun, and nothing will tell when it does.
+                wait = max(wait, 0.0) + max(delay / 4, 0.001)
             if wait <= 0:
                 return True
             if host.timer is None:
@@ -83,7 +90,7 @@ class Pacer:
             host.last = None
         slot = request.meta.get("download_slot")
         host.bypassed = isinstance(result, Response) and (slot is None or "cached" in result.flags)
-        if slot is not None and slot != host.real:
+        if slot is not None and str(slot) != host.real:
             self._follow_rename(name, host, request)
         if not host.out and host.real == name and not host.bypassed:
             del self._hosts[name]
@@ -103,31 +110,8 @@ class Pacer:
         host.refused = False
         self._release(name)
 
-    def _limits(self, name: str) -> tuple[int, float]:
-        downloader = self._downloader
-        settings = downloader.per_slot_settings.get(name, {})
-        concurrency = downloader.ip_concurrency or downloader.domain_concurrency
-        return (
-            settings.get("concurrency", concurrency),
-            settings.get("delay", _engine.default_delay(downloader)),
-        )
-
-    @staticmethod
-    def _wait(host: _Host, slot: Slot | None, delay: float) -> float:
-        wait = 0.0
-        if slot is not None:
-            # The slot draws its own jitter, so it must have the request by the earliest draw.
-            earliest = slot.lastseen + delay * max(0.0, 1 - slot.jitter) - monotonic()
-            wait = max(earliest, _engine.seconds_to_timer(slot)) - LEAD_SECONDS
-        if host.last is None or (slot is not None and host.last in slot.transferring):
-            return wait
-        if host.bypassed and not (slot and slot.active):
-            return wait
-        # The last request has not begun, and nothing will tell when it does.
-        return max(wait, 0.0) + max(delay / 4, 0.001)
-
     def _follow_rename(self, name: str, host: _Host, request: Request) -> None:
-        real = self._downloader.get_slot_key(request)
+        real = self._downloads.slot_of(request)
         if host.real is None or real in (name, host.real):
             return
         exclusive = self._renamed.setdefault(real, name) == name

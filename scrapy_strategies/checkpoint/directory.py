@@ -1,0 +1,148 @@
+"""The storage back end for ``JOBDIR``."""
+
+from __future__ import annotations
+
+import errno
+import json
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
+
+from scrapy_strategies.checkpoint.feeds import Feeds
+from scrapy_strategies.checkpoint.shard import SavedShard
+from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
+from scrapy_strategies.checkpoint.sqlite import SqliteStore
+from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
+from scrapy_strategies.compat.jobdir import take_over_fingerprints
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.tickets import OPEN
+from scrapy_strategies.graph.state import Blob
+from scrapy_strategies.lifecycle.job import LocalJob
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.lifecycle.starts import StartReader
+from scrapy_strategies.requests.pickled import RequestCodec
+
+logger = logging.getLogger(__name__)
+
+_DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, "SQLITE_FULL", "SQLITE_IOERR_WRITE"
+
+
+class JobDirectory:
+    """A ``Backend`` that keeps one shard, and ``spider.state``, in SQLite."""
+
+    name = "JOBDIR"
+    errors: tuple[type[Exception], ...] = OSError, sqlite3.Error
+
+    def __init__(self, plan: Plan, directory: Path) -> None:
+        self._plan = plan
+        self._store = store = SqliteStore(directory)
+        store.lock()
+        try:
+            if store.path.exists():
+                with store.reading():
+                    notes = store.notes()
+                    self._saved = self._load(notes)
+            else:
+                notes, self._saved = {}, self._shard_in(None)
+            self._about = json.loads(notes.get("job", b"{}"))
+            self._state = SavedSpiderState(plan, notes)
+            self.feeds = Feeds(plan.crawler, notes)
+            self.feeds.check(resumed=bool(self._about))
+        except BaseException:
+            store.close()
+            raise
+        saved = self._saved
+        self.job = LocalJob(Shard(saved.frontier, saved.requests, plan.backlog, saved.starts))
+        self._batch = Batch()
+        self._is_first = True
+        self._is_last = False
+
+    def begin(self, dupefilter: BaseDupeFilter | None) -> None:
+        frontier = self._saved.frontier
+        self._state.take_over()
+        if isinstance(dupefilter, RFPDupeFilter):
+            # Saved in the same commit as the requests, a page cannot be seen and yet not queued.
+            fingerprints = Blob(frontier.state, "dupefilter")
+            take_over_fingerprints(dupefilter, fingerprints.read(), fingerprints.write)
+        if self._about.get("stopped") == "finished":
+            self._saved.starts.restart()
+            logger.warning(
+                "The job in %s has already finished, so only start_urls and new pages are "
+                "fetched. To crawl everything again, choose a new JOBDIR.",
+                self._store.directory,
+            )
+        elif self._about:
+            fetched = frontier.graph.counts["fetched"]
+            logger.info("Resuming: %d pages fetched, %d waiting", fetched, frontier.waiting)
+        self._store.begin_writing()
+
+    def open(self, starts: StartReader) -> None:
+        pass
+
+    def rest_seconds(self) -> float:
+        return COMMIT_SECONDS
+
+    def is_due(self) -> bool:
+        return self._state.is_due()
+
+    def saved_shards(self) -> list[SavedShard]:
+        return [self._saved]
+
+    def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
+        self._batch = batch = self._saved.batch()
+        if batch or self._is_last:
+            notes |= self._state.notes(is_final=self._is_last)
+        if not (batch or notes or reason or self._is_first):
+            return False
+        self._is_first = False
+        stopped = reason and (self._plan.ending.failure or reason)
+        about = {"spider": self._plan.spider.name, "saved": time.time(), "stopped": stopped}
+        batch.notes = notes | {"job": json.dumps(about).encode()}
+        return True
+
+    def write(self) -> None:
+        self._store.commit(self._batch)
+
+    def written(self) -> None:
+        self._batch = Batch()
+        self._saved.committed()
+
+    def may_pass(self, error: Exception) -> bool:
+        return False
+
+    def explain(self, error: Exception) -> str:
+        code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
+        return f"{error}." + " If the disk is full, free some space." * (code in _DISK_ERRORS)
+
+    def close(self, commit: Callable[[], None]) -> None:
+        def commit_and_close() -> None:
+            self._is_last = True
+            commit()
+            self.feeds.close()
+            self._store.close()
+
+        self._state.when_final(commit_and_close)
+
+    def _shard_in(self, store: SqliteStore | None) -> SavedShard:
+        codec = RequestCodec(self._plan.spider)
+        return SavedShard(self._plan, store, codec, "disk", self._store.request)
+
+    def _load(self, notes: dict[str, bytes]) -> SavedShard:
+        store, name = self._store, self._plan.spider.name
+        stored = store.verify()
+        owner = json.loads(notes.get("job", b"{}")).get("spider", name)
+        if owner != name:
+            raise StrategyError(
+                f"JOBDIR {store.directory} holds a job of the spider {owner!r}, not "
+                f"{name!r}. Give each job a directory of its own."
+            )
+        saved = self._shard_in(store)
+        waiting = saved.frontier.tickets.having(OPEN)
+        if stored != (len(waiting), waiting.sum()):
+            raise store.damaged("waiting requests are missing")
+        return saved

@@ -1,0 +1,35 @@
+"""Keeping a download delay across all workers."""
+
+from __future__ import annotations
+
+import redis
+from scrapy.utils.asyncio import sleep
+
+from scrapy_strategies.cluster.job import SharedJob
+from scrapy_strategies.cluster.server import RedisJob
+from scrapy_strategies.threads import Threads
+
+
+class SharedDelays:
+    """Lets each request to a slot with a delay wait for its turn among all workers.
+
+    Owning a site is not enough: any worker may download its images, or make an inline request.
+    """
+
+    def __init__(self, job: SharedJob, server: RedisJob, worker: str) -> None:
+        self._job = job
+        self._server = server
+        self._worker = worker
+        self._threads = Threads(4)
+
+    async def wait(self, slot: str, delay: float, shortest: float) -> None:
+        reserve = self._server.reserve
+        try:
+            seconds = await self._threads.run(reserve, self._worker, slot, delay, shortest)
+        except redis.RedisError:  # assume that every other worker wants a turn too
+            seconds = delay * (len(self._job.overview.workers) - 1)
+        if seconds > 0:
+            await sleep(seconds)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)

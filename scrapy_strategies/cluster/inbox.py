@@ -1,0 +1,133 @@
+"""What a shard does with the messages of other shards."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any
+
+import msgpack
+from scrapy.statscollectors import StatsCollector
+
+from scrapy_strategies.cluster.router import (
+    ANSWER,
+    CLAIM,
+    CLAIM_DONE,
+    NO_LINK,
+    PRIVATE,
+    SCORES,
+    Outbox,
+    sender_number,
+)
+from scrapy_strategies.frontier.tickets import START
+from scrapy_strategies.graph.graph import FOREIGN, LOST, SEEN
+from scrapy_strategies.graph.records import Link, Visit
+from scrapy_strategies.lifecycle.shard import Placement, Shard
+from scrapy_strategies.lifecycle.start_ledger import StartOffer
+from scrapy_strategies.requests.store import Encoded
+
+_FORWARDS_IN_A_ROW = 8
+
+
+class Inbox:
+    """Admits requests and scores for a shard's own pages, and decides claims on them."""
+
+    def __init__(self, shard: Shard, outbox: Outbox, stats: StatsCollector) -> None:
+        self._shard = shard
+        self._frontier = shard.frontier
+        self._outbox = outbox
+        self._stats = stats
+        #: Who has been allowed to fetch each page elsewhere, and has not yet; see sender_number.
+        self._claimant = shard.frontier.graph.pages.column("claimant", "I")
+        self._forwarded = shard.frontier.graph.pages.column(None, "B")
+        #: The id of the last entry that has been read.
+        self.read_up_to = "0-0"
+        #: How many start requests have arrived since the last commit.
+        self.starts_received = 0
+
+    def deliver(self, entry: str, data: bytes, live_workers: Container[int]) -> None:
+        """An error here stops the worker before the entry counts as read."""
+        self.read_up_to = entry
+        for kind, *message in msgpack.unpackb(data):
+            if kind == SCORES:
+                self._receive_scores(*message)
+            elif kind == ANSWER:
+                self._receive_answer(*message)
+            elif kind == CLAIM_DONE:
+                self._end_claim(*message)
+            else:
+                self._receive_request(kind, live_workers, *message)
+
+    def _receive_scores(
+        self, key: bytes, shares: list[list[float]], depth: int, family: int
+    ) -> None:
+        frontier, page = self._frontier, self._shard.index.find(key)
+        if page < 0:
+            return
+        page = frontier.graph.resolve(page)
+        frontier.receive(page, shares, linked=depth != NO_LINK)
+        frontier.shorten(page, depth)
+        if frontier.guard:
+            frontier.guard.join(page, family)
+        self._outbox.count_in_transit(-shares[-1][0])
+        if self._shard.flags[page] & FOREIGN:
+            # The page redirects to another shard. If that is a loop, which no one shard can see,
+            # its scores would circle for ever. So every so often they wait here for the next ones.
+            self._forwarded[page] = (self._forwarded[page] + 1) % _FORWARDS_IN_A_ROW
+            if self._forwarded[page]:
+                self._outbox.send_scores([page], depth)
+
+    def _receive_request(
+        self,
+        kind: int,
+        live_workers: Container[int],
+        key: bytes,
+        url: str,
+        site: str,
+        origin: list[Any] | None,
+        placement: list[Any],
+        offer: list[Any] | None,
+        body: list[Any],
+        *words: str,
+    ) -> None:
+        """The *body* of a claim is its shard and ticket, and that of a request the request."""
+        shard, how = self._shard, Placement(*placement)
+        source = None if origin is None else Visit(-1, *origin)
+        page = shard.index.find(key)
+        if page < 0:
+            page = shard.add_page(key, url, site, source)
+        assert shard.starts is not None
+        wanted = offer is None or shard.starts.accept(page, StartOffer(*offer), live_workers)
+        if wanted and how.filtered:
+            wanted = shard.flags[page] & (SEEN | LOST) != SEEN
+            self._frontier.mark_seen(page)
+        claimant = self._claimant[page]
+        is_private = bool(claimant & PRIVATE)
+        if is_private and claimant not in live_workers:  # that worker died before fetching it
+            wanted, self._claimant[page] = True, 0
+        if kind == CLAIM:
+            sender, ticket = body
+            # A shard repeats its claim after a crash.
+            wanted = wanted or (claimant == sender_number(sender) and offer is None)
+            if wanted:
+                self._claimant[page] = sender_number(sender)
+            self._outbox.answer(sender, ticket, wanted, is_private)
+            return
+        self.starts_received += bool(how.flags & START)
+        if wanted:
+            shard.add(Link(page, url, source, *words), Encoded(*body), how)
+        elif how.filtered:
+            self._stats.inc_value("dupefilter/filtered")
+
+    def _receive_answer(self, ticket: int, granted: bool, is_held: bool) -> None:
+        if not self._outbox.settle_claim(ticket, granted, is_held):
+            return
+        if granted:
+            self._frontier.unpause(ticket)
+        else:
+            self._frontier.discard(ticket)
+            self._shard.skip(ticket)
+
+    def _end_claim(self, key: bytes) -> None:
+        page = self._shard.index.find(key)
+        if page >= 0:
+            self._claimant[page] = 0

@@ -1,0 +1,49 @@
+"""What every worker learns of the whole job with each heartbeat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Figures(NamedTuple):
+    """What a shard tells every worker about itself."""
+
+    unfinished: int
+    #: Seeded rank, for the job's coverage.
+    received: float
+    passed_on: float
+    is_complete: bool = False
+    #: How many of the unfinished requests go after all others.
+    held_back: int = 0
+
+
+@dataclass
+class Overview:
+    """The whole job at one moment."""
+
+    had_lease: bool = False
+    #: Each live worker's state: "starting", "holding" requests of its own, "ready" or "leaving".
+    workers: dict[str, str] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)
+    serials: dict[str, int] = field(default_factory=dict)
+    figures: dict[str, Figures] = field(default_factory=dict)
+    about: dict[str, str] = field(default_factory=dict)
+    #: The shards whose inboxes are not empty.
+    unread: set[str] = field(default_factory=set)
+
+    def busy_shards(self) -> set[str]:
+        unfinished = {shard for shard, figures in self.figures.items() if figures.unfinished}
+        return unfinished | set(filter(str.isdigit, self.unread))
+
+    def has_work(self) -> bool:
+        """Whether any request is left, apart from those that are held back."""
+        return (
+            any(each.unfinished > each.held_back for each in self.figures.values())
+            or any(map(str.isdigit, self.unread))
+            or "holding" in self.workers.values()
+        )
+
+    def is_quiet(self) -> bool:
+        """Whether no request is left anywhere, and start() has ended on every worker."""
+        return not self.busy_shards() and {"starting", "holding"}.isdisjoint(self.workers.values())

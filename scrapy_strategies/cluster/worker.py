@@ -1,0 +1,231 @@
+"""The storage back end for Redis: one worker's part in a shared crawl."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+import redis
+from scrapy import signals
+from scrapy.dupefilters import BaseDupeFilter
+
+from scrapy_strategies.checkpoint.feeds import Feeds
+from scrapy_strategies.checkpoint.shard import SavedShard
+from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
+from scrapy_strategies.cluster import server
+from scrapy_strategies.cluster.delays import SharedDelays
+from scrapy_strategies.cluster.job import SharedJob
+from scrapy_strategies.cluster.joining import join
+from scrapy_strategies.cluster.membership import Membership
+from scrapy_strategies.cluster.overview import Overview
+from scrapy_strategies.cluster.rank_exchange import RankExchange
+from scrapy_strategies.cluster.router import sender_number
+from scrapy_strategies.cluster.shard import HeldShard
+from scrapy_strategies.cluster.store import ShardCommit, write_commits
+from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.starts import StartReader
+
+logger = logging.getLogger(__name__)
+
+HEARTBEAT_SECONDS = 0.05
+
+
+@dataclass
+class _Exchange:
+    """What goes to Redis in one commit, and what comes back."""
+
+    #: The worker's state, as in ``Overview.workers``, or "gone"; None before the crawl begins.
+    state: str | None = None
+    commits: list[ShardCommit] = field(default_factory=list)
+    take: list[str] = field(default_factory=list)
+    give: list[str] = field(default_factory=list)
+    read_after: dict[str, str] = field(default_factory=dict)
+
+    refused: set[str] = field(default_factory=set)
+    renewed_at: float = 0.0
+    overview: Overview = field(default_factory=Overview)
+    entries: list[tuple[str, str, bytes]] = field(default_factory=list)
+
+
+class Worker:
+    """A ``Backend`` whose every commit also renews the worker's lease and reads its inboxes."""
+
+    name = "Redis"
+    errors: tuple[type[Exception], ...] = OSError, redis.RedisError
+
+    def __init__(self, plan: Plan) -> None:
+        self._server, shards, restarts = join(plan)
+        self._me = "w" + secrets.token_hex(8)
+        # Exports are read back from Redis, so that no shard has to keep its logs for them.
+        options = replace(plan.options, shards=shards, graph_export=None, page_export=None)
+        self._plan = plan = replace(plan, options=options)
+        with self._server.reachable():
+            self.feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
+        self.feeds.check(resumed=False)
+        self.job = SharedJob(plan, self._server, self._me, restarts)
+        self._membership = Membership(self.job, self._me, options.shard_by)
+        self._delays = SharedDelays(self.job, self._server, self._me)
+        self._downloads = Downloads(plan.crawler)
+        target = options.stop_at_coverage
+        self._rank_exchange = RankExchange(target) if target else None
+        self._starts: StartReader | None = None
+        self._exchange = _Exchange()
+        self._news: object = None
+        self._has_waited = self._has_more_to_read = False
+
+    def begin(self, dupefilter: BaseDupeFilter | None) -> None:
+        if self._plan.options.shard_by == "site":
+            self._downloads.before_transfer(self._delays.wait)
+
+    def open(self, starts: StartReader) -> None:
+        self._starts = starts
+
+    def rest_seconds(self) -> float:
+        return 0.0 if self._has_more_to_read else HEARTBEAT_SECONDS
+
+    def is_due(self) -> bool:
+        return True
+
+    def saved_shards(self) -> list[SavedShard]:
+        return [each.saved for each in self.job.held.values()]
+
+    def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
+        job, now = self.job, monotonic()
+        take, give = ([], list(job.held)) if reason else self._membership.moves()
+        self._exchange = exchange = _Exchange("gone" if reason else self._state(), [], take, give)
+        for name, held in list(job.held.items()):
+            if name in give:
+                self._note_delays(held)
+                job.drop(name)
+            else:
+                exchange.read_after[name] = held.inbox.read_up_to
+            if name in give or self._is_due(held, now):
+                held.collected_at = now
+                commit = held.collect(notes if held.is_private else {})
+                exchange.commits += [commit] if commit else []
+        job.unsent_starts = sum(commit.starts for commit in exchange.commits)
+        job.is_done &= not any(commit.messages for commit in exchange.commits)
+        return True
+
+    def write(self) -> None:
+        try:
+            self._write(self._exchange)
+        except redis.RedisError:
+            self._server.reconnect()
+            self._exchange.take = []  # chosen from a view of the job that is now old
+            raise
+
+    def written(self) -> None:
+        job, exchange, self._exchange = self.job, self._exchange, _Exchange()
+        for held in job.held.values():
+            held.saved.committed()
+        if exchange.state is None:
+            return
+        if job.overview.had_lease and not exchange.overview.had_lease:
+            self._membership.lease_ran_out()
+        was_leased = monotonic() < job.leased_until
+        job.overview, job.unsent_starts = exchange.overview, 0
+        job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
+        self._drop_lost_shards(exchange.refused)
+        if exchange.state == "gone":
+            return
+        self._deliver(exchange.entries)
+        job.load_won_shards()
+        self._decide_if_done()
+        # Each wake of an idle engine sends spider_idle, so wake it only if there is a reason.
+        draining = [held.name for held in job.held.values() if held.is_draining]
+        news = job.has_pending_requests(), job.works_elsewhere(), job.waiting_starts(), draining
+        if exchange.entries or not was_leased or news != self._news:
+            self._news = news
+            wake(self._plan.crawler)
+
+    def may_pass(self, error: Exception) -> bool:
+        return server.may_pass(error)
+
+    def explain(self, error: Exception) -> str:
+        return server.explain(error)
+
+    def close(self, commit: Callable[[], None]) -> None:
+        self.job.close()
+        self._delays.close()
+        self.feeds.close()
+        self._plan.crawler.signals.connect(self.feeds.unlock, signals.engine_stopped)
+
+    def _state(self) -> str | None:
+        if self._starts is None:
+            return None
+        if self._plan.ending.is_closing:
+            return "leaving"
+        if not self._starts.finished:
+            return "starting"
+        return "holding" if self.job.private.frontier.unfinished else "ready"
+
+    def _is_due(self, held: HeldShard, now: float) -> bool:
+        """Other workers wait for messages. The rest is stored less often, to spare Redis."""
+        return (
+            held.is_private
+            or held.outbox.has_messages
+            or self._plan.backlog.is_full
+            or self._has_more_to_read
+            or now - held.collected_at >= COMMIT_SECONDS
+        )
+
+    def _write(self, exchange: _Exchange) -> None:
+        job, seconds = self._server, self._plan.options.lease_seconds
+        stored = write_commits(job, self._me, exchange.commits, seconds)
+        pairs = zip(exchange.commits, stored, strict=True)
+        exchange.refused = {commit.shard for commit, is_stored in pairs if not is_stored}
+        if exchange.state is None:
+            return
+        exchange.renewed_at = monotonic()
+        overview = job.heartbeat(self._me, exchange.state, seconds, exchange.take, exchange.give)
+        if exchange.state == "gone":
+            job.set_finished(overview.is_quiet() and "seeded" in overview.about)
+        after = {
+            name: exchange.read_after[name] for name in overview.unread & exchange.read_after.keys()
+        }
+        exchange.overview, exchange.entries = overview, job.read_inboxes(after)
+
+    def _drop_lost_shards(self, refused: set[str]) -> None:
+        overview = self.job.overview
+        for name, held in list(self.job.held.items()):
+            is_ours = overview.owners.get(name) == self._me and name not in refused
+            if not held.is_private and not (
+                is_ours and overview.serials.get(name, 0) == held.serial
+            ):
+                logger.warning("Shard %s has moved on without this worker.", name)
+                self.job.drop(name)
+
+    def _deliver(self, entries: list[tuple[str, str, bytes]]) -> None:
+        job = self.job
+        live = set(map(sender_number, job.overview.workers))
+        for name, entry, data in entries:
+            if name in job.held:
+                job.held[name].inbox.deliver(entry, data, live)
+        self._has_more_to_read = sum(len(data) for *_, data in entries) > server.CALL_BYTES
+        figures = job.overview.figures.values()
+        # With no request left, moving rank would only keep the job from ending.
+        if self._rank_exchange and any(each.unfinished for each in figures):
+            mean_rank = sum(each.passed_on for each in figures) / len(figures)
+            self._rank_exchange.work(list(job.held.values()), mean_rank)
+
+    def _decide_if_done(self) -> None:
+        assert self._starts is not None
+        job = self.job
+        is_quiet = job.overview.is_quiet()
+        job.is_done = is_quiet and ("seeded" in job.overview.about or self._starts.has_run)
+        if is_quiet and not job.is_done and not self._has_waited:
+            self._has_waited = True
+            logger.info("The job has no work yet. Waiting for a worker with start requests.")
+
+    def _note_delays(self, held: HeldShard) -> None:
+        """Tell the next owner how far AutoThrottle has slowed down."""
+        if self._plan.crawler.settings.getbool("AUTOTHROTTLE_ENABLED"):
+            frontier = held.frontier
+            frontier.state.values["delays"] = self._downloads.delays(frontier.tickets.slots)

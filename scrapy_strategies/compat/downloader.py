@@ -1,0 +1,101 @@
+"""The private parts of the downloader, above all its slots."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from time import monotonic
+from typing import Any
+
+from scrapy import Request
+from scrapy.core.downloader import Downloader
+from scrapy.crawler import Crawler
+
+from scrapy_strategies.compat.check import known_method
+
+
+class Downloads:
+    """What the downloader is doing. A slot goes by its name, and need not exist yet."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._downloader: Any = crawler.engine.downloader
+        downloader = self._downloader
+        self._slots_are_hosts = type(downloader) is Downloader and not downloader.ip_concurrency
+        #: The most requests that it takes at once; 0 for no limit.
+        self.concurrency: int = crawler.settings.getint("CONCURRENT_REQUESTS")
+
+    def active(self) -> int:
+        return len(self._downloader.active)
+
+    def slot_of(self, request: Request, host: str | None = None) -> str:
+        """Giving the request's *host* saves time."""
+        if host is not None and self._slots_are_hosts and "download_slot" not in request.meta:
+            return host
+        return str(self._downloader.get_slot_key(request))
+
+    def has_delay(self, name: str) -> bool:
+        """Whether the slot has been used, and has a delay."""
+        slot = self._downloader.slots.get(name)
+        return slot is not None and slot.delay > 0
+
+    def limits(self, name: str) -> tuple[int, float]:
+        """Return a slot's concurrency and delay."""
+        downloader = self._downloader
+        slot = downloader.slots.get(name)
+        if slot is not None:
+            return slot.concurrency, slot.delay
+        settings = downloader.per_slot_settings.get(name, {})
+        concurrency = downloader.ip_concurrency or downloader.domain_concurrency
+        return settings.get("concurrency", concurrency), settings.get("delay", downloader._delay)
+
+    def is_in_use(self, name: str) -> bool:
+        slot = self._downloader.slots.get(name)
+        return slot is not None and bool(slot.active)
+
+    def is_transferring(self, name: str, request: Request) -> bool:
+        slot = self._downloader.slots.get(name)
+        return slot is not None and request in slot.transferring
+
+    def seconds_to_next(self, name: str) -> float:
+        """Return how soon a slot may start a request, with the shortest delay that it can draw."""
+        slot = self._downloader.slots.get(name)
+        if slot is None:
+            return 0.0
+        seconds: float = slot.lastseen + _shortest_delay(slot) - monotonic()
+        # Under uvloop, a timer of less than a millisecond has no ``when``.
+        when = getattr(slot.latercall and slot.latercall._timer_handle, "when", None)
+        return max(seconds, when() - asyncio.get_event_loop().time()) if when else seconds
+
+    def delays(self, names: Collection[str]) -> dict[str, float]:
+        """Return the present delays of those slots that exist."""
+        return {name: slot.delay for name, slot in self._downloader.slots.items() if name in names}
+
+    def begin_with_delay(self, name: str, delay: float) -> None:
+        settings = self._downloader.per_slot_settings
+        settings[name] = settings.get(name, {}) | {"delay": delay}
+
+    def before_transfer(self, wait: Callable[[str, float, float], Awaitable[None]]) -> None:
+        """Await *wait* when a slot with a delay lets any request go, scheduled or not.
+
+        It gets the slot's name, its delay, and the shortest delay that it can draw.
+        """
+        download = known_method(self._downloader.handlers, "download_request_async", is_async=True)
+
+        async def wait_and_download(request: Request) -> Any:
+            name = request.meta.get("download_slot")
+            slot = self._downloader.slots.get(name)
+            if slot is not None and slot.delay:
+                await wait(str(name), slot.delay, _shortest_delay(slot))
+            return await download(request)
+
+        self._downloader.handlers.download_request_async = wait_and_download
+
+
+def _shortest_delay(slot: Any) -> float:
+    return float(slot.delay * max(0.0, 1 - slot.jitter))
+
+
+def delay_deadline(request: Request) -> tuple[float, float] | None:
+    """Return what ``meta["delay"]`` has become: its length, and its end as wall-clock time."""
+    deadline: tuple[float, float] | None = request.meta.get("_delay_deadline")
+    return deadline

@@ -1,0 +1,199 @@
+"""The private parts of the engine and the scraper: following a request, and checking that we do."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Protocol
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.http.request import _active_crawler
+from scrapy.signalmanager import SignalManager
+from twisted.internet.defer import Deferred
+
+from scrapy_strategies.compat.check import incompatible, known_method
+from scrapy_strategies.urls import without_credentials
+
+logger = logging.getLogger(__name__)
+
+
+class RequestEvents(Protocol):
+    """The steps of a scheduled request, for which Scrapy has no signals."""
+
+    def downloaded(self, request: Request, result: object) -> None:
+        """*request* has left the downloader, with a Response, a Request or a Failure."""
+
+    def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Filter what comes out of the last spider middleware, for a callback or an errback."""
+
+    def raised(self, request: Request, error: BaseException) -> None:
+        """Its callback or errback has raised before giving any output."""
+
+    def finished(self, request: Request) -> None:
+        """Its items have left the pipelines."""
+
+
+class EngineHooks:
+    """Wraps methods of a running engine. If one fails or is bypassed, *crash* gets the error."""
+
+    def __init__(self, crawler: Crawler, crash: Callable[[Exception], None]) -> None:
+        self._engine: Any = crawler.engine
+        self._crash = crash
+        scraper = self._engine.scraper
+        self._run_loop = known_method(self._engine, "_start_scheduled_requests")
+        self._handle_download = known_method(self._engine, "_handle_downloader_output")
+        self._handle_output = known_method(scraper, "handle_spider_output_async", is_async=True)
+        self._handle_error = known_method(scraper, "_handle_spider_error")
+        #: The requests that are past the downloader, and whether a hook is still due for each.
+        self._scraping: dict[Request, bool] = {}
+        self._in_loop = self._loop_has_run = self._start_has_run = False
+        # Scrapy passes the scheduler nothing but the request, so its source goes beside it.
+        self._request: object = None
+        self._source: Request | None = None
+
+    def follow_requests(self, events: RequestEvents) -> None:
+        self._events = events
+        self._engine._handle_downloader_output = self._on_download
+        self._engine.scraper.handle_spider_output_async = self._on_output
+        self._engine.scraper._handle_spider_error = self._on_error
+
+    def report_load(self, is_full: Callable[[], bool], is_empty: Callable[[], bool]) -> None:
+        """Give ``needs_backout()`` and ``scheduler_empty`` the meaning that spiders expect.
+
+        Scrapy's scheduler fills the downloader with requests that cannot start yet, and ours
+        keeps them. Without this the engine would look hungry, and the scheduler empty.
+        """
+        engine = self._engine
+        needs_backout = engine.needs_backout
+        engine._start_scheduled_requests = self._on_loop
+        engine.needs_backout = lambda: needs_backout() or (not self._in_loop and is_full())
+        engine.signals = _EngineSignals(engine.signals.sender, is_empty)
+
+    def wrap_start(self, wrap: Callable[[AsyncIterator[Any]], AsyncIterator[Any]]) -> None:
+        async def read(start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+            self._start_has_run = True
+            async for output in wrap(start):
+                self._request, self._source = output, None
+                yield output
+                self._request = None
+
+        self._engine._start = read(self._engine._start)
+
+    def schedule(self, request: Request, source: Request) -> None:
+        """Schedule what the callback of *source* has yielded."""
+        self._request, self._source = request, source
+        try:
+            self._engine.crawl(request)
+        except Exception:
+            logger.exception("Error scheduling %s", without_credentials(request.url))
+        self._request = self._source = None
+
+    def source_of(self, request: Request) -> tuple[bool, Request | None]:
+        """Return whether a request that is being scheduled is from start(), or else its source."""
+        if request is not self._request:
+            return False, None
+        return self._source is None, self._source
+
+    def check(self, in_progress: int) -> None:
+        """Raise if a hook that was due has not been called."""
+        slot = self._engine._slot
+        if slot is None or not slot.heartbeat.running:
+            return
+        if not self._loop_has_run and slot.nextcall._func != self._on_loop:
+            raise incompatible("the engine does not call _start_scheduled_requests")
+        if not self._start_has_run:
+            raise incompatible("the engine does not read start requests from _start")
+        if in_progress > len(slot.inprogress):
+            raise incompatible("the engine does not call _handle_downloader_output")
+
+    def _on_loop(self) -> None:
+        self._in_loop = self._loop_has_run = True
+        try:
+            self._run_loop()
+        finally:
+            self._in_loop = False
+
+    def _on_download(self, result: object, request: Request) -> object:
+        try:
+            self._scraping[request] = isinstance(result, Response)
+            self._events.downloaded(request, result)
+            if isinstance(result, Request):
+                self._request, self._source = result, request
+            handled = self._handle_download(result, request)
+            if not isinstance(handled, Deferred):
+                raise incompatible("_handle_downloader_output returns no Deferred")
+            return handled.addBoth(self._on_finished, request)
+        except Exception as error:
+            self._crash(error)
+            return None
+        finally:
+            if self._source is request:
+                self._request = self._source = None
+
+    def _on_output(self, output: AsyncIterator[Any], request: Request, response: object) -> object:
+        if request in self._scraping:
+            self._scraping[request] = False
+            output = self._events.output(request, output)
+        else:
+            self._crash(incompatible("the engine does not call _handle_downloader_output"))
+        return self._handle_output(output, request, response)
+
+    def _on_error(self, error: BaseException, request: Request, response: object) -> None:
+        if request in self._scraping:
+            self._scraping[request] = False
+            self._events.raised(request, error)
+        self._handle_error(error, request, response)
+
+    def _on_finished(self, result: object, request: Request) -> object:
+        try:
+            if self._scraping.pop(request):
+                raise incompatible(
+                    "the scraper calls neither handle_spider_output_async nor _handle_spider_error"
+                )
+            self._events.finished(request)
+        except Exception as error:
+            self._crash(error)
+        return result
+
+
+class _EngineSignals(SignalManager):
+    def __init__(self, sender: object, is_empty: Callable[[], bool]) -> None:
+        super().__init__(sender)
+        self._is_empty = is_empty
+
+    def send_catch_log(self, signal: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
+        if signal is signals.scheduler_empty and not self._is_empty():
+            return []
+        return super().send_catch_log(signal, **kwargs)
+
+
+def wake(crawler: Crawler) -> None:
+    """Have the engine ask for the next request soon."""
+    slot = crawler.engine._slot
+    if slot is not None:
+        slot.nextcall.schedule()
+
+
+def is_aborting(crawler: Crawler) -> bool:
+    """Whether downloads are being cancelled, as after a second Ctrl-C."""
+    return crawler.engine._stop_mode != "graceful"
+
+
+def running_scheduler() -> object:
+    """Return the scheduler of the crawl whose callback is running, or None."""
+    crawler = _active_crawler.get()
+    return crawler and crawler.engine.scheduler
+
+
+def is_inspection(crawler: Crawler) -> bool:
+    """Whether the crawler is run by ``shell``, ``fetch``, ``view``, ``parse`` or ``check``."""
+    assert crawler.spider is not None
+    if type(crawler.spider).start.__module__.startswith("scrapy.commands."):
+        return True
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") != "scrapy.shell":
+        frame = frame.f_back
+    return frame is not None

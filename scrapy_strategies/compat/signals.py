@@ -1,0 +1,23 @@
+"""Who listens to Scrapy's signals, which only PyDispatcher's own registry can tell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydispatch import dispatcher
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+
+def listeners(crawler: Crawler, signal: object) -> list[Any]:
+    return list(dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal)))
+
+
+def listeners_version(crawler: Crawler) -> object:
+    """Return a value that changes when the listeners to scheduled or dropped requests do."""
+    own = dispatcher.connections.get(id(crawler), {})
+    return (
+        [*own.get(signals.request_scheduled, ()), *own.get(signals.request_dropped, ())],
+        dispatcher.Any in own,
+        sum(map(len, dispatcher.connections.get(id(dispatcher.Any), {}).values())),
+    )

@@ -1,0 +1,54 @@
+"""What a strategy is told of a page: the link to it, its visit, and how that ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One fetch of a page, from the moment its request is handed out."""
+
+    page: int
+    #: The page's score when it was handed out.
+    score: float = 0.0
+    depth: int = 0
+    url: str = ""
+    #: The pages that it links to, in the order yielded, each with its weight.
+    links: dict[int, float] = field(default_factory=dict)
+    #: Whether any link has a weight other than 1.
+    weighted: bool = False
+    ticket: int = 0
+    #: The pages that no earlier page linked to, with their URLs.
+    found: list[tuple[int, str]] = field(default_factory=list)
+    #: Whether the page asked for itself again, as a retry or a poll does.
+    repeated: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """A request that has just been queued for a page."""
+
+    page: int
+    url: str
+    #: The visit that yielded it or was redirected to it; None for a start request.
+    source: Visit | None = None
+    #: The text of the link, where that is known.
+    text: str = ""
+    #: The name of its callback, or "rule N" for the N-th rule of a CrawlSpider, from 0.
+    callback: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Outcome:
+    """How a visit ended, once its items have left the pipelines."""
+
+    visit: Visit
+    #: The HTTP status, or 0 if there was no response.
+    status: int = 0
+    #: How many items the callback yielded.
+    items: int = 0
+    #: Why the page has failed, such as "HTTP 503"; empty if it has not.
+    error: str = ""
+    #: Whether a redirect or a retry takes its place.
+    replaced: bool = False

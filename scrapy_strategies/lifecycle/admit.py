@@ -1,0 +1,136 @@
+"""Admitting a request: what it means for the frontier, as a start page, link, redirect or retry."""
+
+from __future__ import annotations
+
+from scrapy import Request
+
+from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.stats import counter
+from scrapy_strategies.frontier.tickets import COUNTED, START
+from scrapy_strategies.graph.graph import LOST
+from scrapy_strategies.graph.records import Link
+from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.links import describe
+from scrapy_strategies.lifecycle.pauses import Pauses
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.repeats import Repeats
+from scrapy_strategies.lifecycle.retries import Retries
+from scrapy_strategies.lifecycle.shard import Placement, Shard
+from scrapy_strategies.urls import site_of
+
+_ENQUEUED = {medium: f"scheduler/enqueued/{medium}" for medium in ("memory", "disk", "redis")}
+
+
+class Admitter:
+    """The first step of the lifecycle. It finds a request's page, records the link or redirect
+    that led there, drops a repeat, and queues anything else in the shard of its source.
+    """
+
+    def __init__(self, plan: Plan, job: Job, repeats: Repeats, pauses: Pauses) -> None:
+        self._job = job
+        self._repeats = repeats
+        self._key_and_host = repeats.keys.key_and_host
+        self._pauses = pauses
+        self._retries = Retries(plan.crawler.settings)
+        self._slot_of = Downloads(plan.crawler).slot_of
+        self._count = counter(plan.crawler)
+        self._site_kind = plan.options.site
+        self._crash = plan.ending.crash
+
+    def admit(self, request: Request, source: Fetch | None, is_start: bool) -> bool:
+        """A request that has no *source* and is not from start() comes from ``engine.crawl``."""
+        shard = source.shard if source else self._job.home
+        # The user's fingerprinter or dupefilter may raise here. As in Scrapy, that costs only
+        # this request.
+        filtered = not (request.meta.pop("skip_dupefilter_once", False) or request.dont_filter)
+        key, host = self._key_and_host(request)
+        page = shard.index.find(key)
+        repeat = filtered and self._repeats.is_repeat(shard, page, request)
+        if repeat and page < 0:
+            return False
+        try:
+            if page < 0:
+                site = site_of(host, self._site_kind)
+                page = shard.add_page(key, request.url, site, source.visit if source else None)
+            if source is not None:
+                repeat |= self._record(source, page, request, filtered)
+            elif is_start and repeat:
+                shard.frontier.seed(page)
+            elif is_start and not filtered and shard.had_start(page, request):
+                self._count("strategy/starts_skipped")
+                return False
+            if not repeat:
+                self._queue(shard, page, host, request, source, is_start, filtered)
+        except Exception as error:
+            self._crash(error)
+            return False
+        return not repeat
+
+    @staticmethod
+    def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
+        """Record a link or a redirect. Return whether an earlier run has queued this request."""
+        shard, visit = source.shard, source.visit
+        if source.outcome.replaced:
+            source.leaves_to = None
+            if page != visit.page:
+                shard.redirect(visit, page)
+            return False
+        source.link(page, request)
+        if page == visit.page:
+            visit.repeated |= not filtered
+            return False
+        # No dupefilter would stop these when their page is fetched again after a crash.
+        if not request.dont_filter or shard.flags[page] & LOST:
+            return False
+        is_new = bool(visit.found) and visit.found[-1][0] == page
+        return not is_new and shard.frontier.had_links(visit)
+
+    def _queue(
+        self,
+        shard: Shard,
+        page: int,
+        host: str,
+        request: Request,
+        source: Fetch | None,
+        is_start: bool,
+        filtered: bool,
+    ) -> None:
+        frontier, meta = shard.frontier, request.meta
+        flags, takes_turns, pause = 0, False, False
+        # Neither a polling loop nor a stream of injected requests may starve the rest.
+        if is_start:
+            flags = START
+        elif source is None:
+            takes_turns = not frontier.strategy.scores_start_pages
+        elif page == source.visit.page and meta.get("retry_times", 0) > source.retries:
+            flags, pause = COUNTED, self._retries.keep_place(request, source)
+        elif source.outcome.replaced:
+            sites = frontier.graph.site
+            flags = COUNTED if sites[page] == sites[source.visit.page] else 0
+        else:
+            takes_turns = page == source.visit.page and request.dont_filter
+
+        depth, priority = meta.get("depth", 0), request.priority
+        how = Placement(
+            self._slot_of(request, host),
+            priority and float(max(-1e300, min(priority, 1e300))),
+            depth if type(depth) is int and 0 <= depth <= 0xFFFFFFFF else 0,
+            flags,
+            takes_turns,
+            pause,
+            filtered,
+            source is None,
+        )
+        link = Link(page, request.url, source.visit if source else None)
+        if frontier.reads_links:
+            describe(link, request)
+        ticket = shard.queue(link, request, how)
+        if filtered:
+            frontier.mark_seen(page, "allow_offsite" in meta)
+        if ticket and pause:
+            self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
+        elif ticket and source and source.outcome.replaced:
+            frontier.replace(source.visit, ticket)
+        self._count(_ENQUEUED[shard.requests.medium(ticket)])
+        self._count("scheduler/enqueued")

@@ -1,0 +1,94 @@
+"""A request that has been handed out, and what has come of it so far."""
+
+from __future__ import annotations
+
+import logging
+import math
+
+from scrapy import Request
+
+from scrapy_strategies.graph.records import Outcome, Visit
+from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.urls import without_credentials
+
+logger = logging.getLogger(__name__)
+
+
+class Fetch:
+    """Lives from dispatch until the items have left the pipelines, and collects the links."""
+
+    __slots__ = (
+        "_known",
+        "_known_before",
+        "_recorded",
+        "has_links",
+        "interrupted",
+        "leaves_to",
+        "outcome",
+        "priority",
+        "result",
+        "retries",
+        "shard",
+        "slot",
+        "visit",
+    )
+
+    def __init__(self, shard: Shard, visit: Visit, request: Request) -> None:
+        self.shard = shard
+        self.visit = visit
+        self.outcome = Outcome(visit)
+        self.slot = shard.frontier.slot_of(visit.ticket)
+        self.priority = request.priority
+        self.retries: int = request.meta.get("retry_times", 0)
+        #: What the downloader gave: a Response, a Failure, or a Request that replaces this one.
+        self.result: object = None
+        #: The URL of a redirect, until the scheduler has seen its request.
+        self.leaves_to: str | None = None
+        #: Whether the frontier has been given its links.
+        self.has_links = False
+        #: Its callback was cut short, so that a resumed job has to fetch it again.
+        self.interrupted = False
+        self._known: list[int] = []
+        self._known_before: dict[str, int] = {}
+        self._recorded = 0
+
+    def link(self, page: int, request: Request) -> None:
+        if self._known:
+            self.record_known(self._known_before.get(request.url, 0))
+        weight = request.meta.get("link_weight")
+        if weight is None:
+            self.visit.links.setdefault(page, 1.0)
+        else:
+            self.visit.links.setdefault(page, _weight(weight, request))
+            self.visit.weighted = True
+
+    def known_link(self, page: int) -> None:
+        """Note a link to a known page, for which no request will be built."""
+        self._known.append(page)
+
+    def new_link(self, url: str) -> None:
+        """Note where a new link stands among the known ones, so that the page's order is kept."""
+        self._known_before.setdefault(url, len(self._known))
+
+    def record_known(self, end: int | None = None) -> None:
+        """Add the known links up to *end* to the visit."""
+        pages = self._known[self._recorded : end]
+        self._recorded += len(pages)
+        add = self.visit.links.setdefault
+        for page in pages:
+            add(page, 1.0)
+
+
+def _weight(value: object, request: Request) -> float:
+    try:
+        weight = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        weight = math.nan
+    if 0 <= weight <= 1e30:
+        return weight
+    logger.error(
+        'meta["link_weight"] of %s must be a number from 0 to 1e30, not %r. Using 1.',
+        without_credentials(request.url),
+        value,
+    )
+    return 1.0

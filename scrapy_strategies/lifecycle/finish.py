@@ -1,0 +1,146 @@
+"""Following each request that is handed out until its items have left the pipelines."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.http import Response
+from twisted.python.failure import Failure
+
+from scrapy_strategies.compat.engine import is_aborting
+from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.pauses import Pauses
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.slots import Slots
+
+
+class Finisher:
+    """The last step of the lifecycle, which gets the ``RequestEvents`` of the engine.
+
+    It gives the frontier a page's links when its callback ends, and its ``Outcome`` when its
+    items are through. Only then is the request done.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        slots: Slots,
+        pauses: Pauses,
+        schedule: Callable[[Request, Request], None],
+        on_progress: Callable[[Fetch], None],
+    ) -> None:
+        self._crawler = plan.crawler
+        self._ending = plan.ending
+        self._backlog = plan.backlog
+        self._slots = slots
+        self._pauses = pauses
+        self._schedule = schedule
+        self._on_progress = on_progress
+        self._retried_statuses = set(map(int, plan.crawler.settings.getlist("RETRY_HTTP_CODES")))
+        self.fetches: dict[Request, Fetch] = {}
+        #: The same by the id of their Response or Failure, which is all that signals give.
+        self._by_result: dict[int, Fetch] = {}
+        #: The fetches that can still change the order.
+        self.undecided: set[Fetch] = set()
+        plan.crawler.signals.connect(self._on_item_error, signals.item_error)
+
+    def begin(self, request: Request, fetch: Fetch) -> None:
+        self.fetches[request] = fetch
+        self.undecided.add(fetch)
+        self._slots.handed_out(fetch.slot, request)
+
+    def fetch_of(self, result: object) -> Fetch | None:
+        return self._by_result.get(id(result))
+
+    def downloaded(self, request: Request, result: object) -> None:
+        fetch = self.fetches[request]
+        outcome, fetch.result = fetch.outcome, result
+        self._by_result[id(result)] = fetch
+        self._slots.downloaded(fetch.slot, request, result)
+        if isinstance(result, Response):
+            outcome.status = result.status
+            if result.status < 500 and result.status != 429:
+                self._pauses.answered(fetch.slot)
+            if result.status in self._retried_statuses:
+                outcome.error = f"HTTP {result.status}"
+        elif isinstance(result, Request):
+            outcome.replaced, outcome.status = True, _redirect_status(request, result)
+            fetch.leaves_to = result.url if outcome.status else None
+        elif isinstance(result, Failure):
+            if isinstance(result.value, CloseSpider):
+                self.raised(request, result.value)
+            elif not isinstance(result.value, IgnoreRequest):
+                outcome.error = type(result.value).__name__
+
+    async def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Schedule requests here and now, so that their source and their order are known."""
+        fetch, backlog = self.fetches[request], self._backlog
+        try:
+            async for each in output:
+                if isinstance(each, Request):
+                    self._schedule(each, request)
+                    if backlog.size > backlog.limit:
+                        await backlog.wait()
+                elif each is not None:
+                    fetch.outcome.items += 1
+                    yield each
+        except Exception as error:
+            self.raised(request, error)
+            raise
+        try:
+            self._add_links(fetch)
+        except Exception as error:
+            self._ending.crash(error)
+
+    def raised(self, request: Request, error: BaseException) -> None:
+        fetch = self.fetches[request]
+        if isinstance(error, CloseSpider):
+            fetch.interrupted = True
+            fetch.shard.frontier.put_last(fetch.visit.page)
+        elif not (fetch.outcome.error or isinstance(error, IgnoreRequest)):
+            fetch.outcome.error = f"{type(error).__name__} in callback"
+
+    def finished(self, request: Request) -> None:
+        fetch = self.fetches.pop(request)
+        shard, visit = fetch.shard, fetch.visit
+        self._by_result.pop(id(fetch.result), None)
+        if not (fetch.has_links or fetch.outcome.replaced):
+            self._add_links(fetch)
+        if fetch.interrupted or is_aborting(self._crawler):
+            shard.frontier.abandon(visit)
+        else:
+            if fetch.leaves_to:
+                shard.frontier.leave(visit, fetch.leaves_to)
+            shard.frontier.finish(fetch.outcome)
+            shard.close(visit.ticket)
+        if fetch in self.undecided:
+            self.undecided.remove(fetch)
+            self._on_progress(fetch)
+
+    def _add_links(self, fetch: Fetch) -> None:
+        fetch.has_links = True
+        # A callback that awaited a cancelled download has not given all that it has.
+        fetch.interrupted |= is_aborting(self._crawler)
+        if fetch.interrupted:
+            return
+        fetch.record_known()
+        fetch.shard.add_links(fetch.visit)
+        if not fetch.shard.frontier.reads_outcomes:
+            self.undecided.remove(fetch)
+        self._on_progress(fetch)
+
+    def _on_item_error(self, response: object, failure: Failure) -> None:
+        fetch = self.fetch_of(response)
+        if fetch is not None and not fetch.outcome.error:
+            fetch.outcome.error = f"{type(failure.value).__name__} in pipeline"
+
+
+def _redirect_status(request: Request, replacement: Request) -> int:
+    """Return 0 if *replacement* is no redirect."""
+    reasons = replacement.meta.get("redirect_reasons", [])
+    if len(reasons) <= len(request.meta.get("redirect_reasons", [])):
+        return 0
+    return reasons[-1] if isinstance(reasons[-1], int) else 200  # a meta refresh

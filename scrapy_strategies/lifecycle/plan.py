@@ -1,0 +1,32 @@
+"""What all the parts of one crawl are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from scrapy import Spider
+from scrapy.crawler import Crawler
+
+from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.graph.state import State
+from scrapy_strategies.lifecycle.backlog import Backlog
+from scrapy_strategies.lifecycle.ending import Ending
+from scrapy_strategies.options import Options
+from scrapy_strategies.strategies.base import Strategy
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A crawl's spider, order and options, and the two objects that all its shards share."""
+
+    crawler: Crawler
+    spider: Spider
+    strategy: type[Strategy]
+    options: Options
+    prior: Mapping[str, float]
+    ending: Ending
+    backlog: Backlog
+
+    def frontier(self, state: State | None = None) -> Frontier:
+        return Frontier(self.strategy, self.options, state, self.prior)

@@ -1,0 +1,52 @@
+"""Recomputing scores between the crawl's own steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+
+from scrapy.utils.asyncio import CallLaterResult, call_later
+
+from scrapy_strategies.lifecycle.ending import Ending
+from scrapy_strategies.lifecycle.job import Job
+
+WORK_SECONDS = 0.01
+
+
+class Refresher:
+    """Runs the frontiers' recomputations in short turns, so that the event loop stays free."""
+
+    def __init__(self, job: Job, ending: Ending, on_done: Callable[[], None]) -> None:
+        self._job = job
+        self._ending = ending
+        self._on_done = on_done
+        self._timer: CallLaterResult | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._timer is not None
+
+    def start(self) -> None:
+        if self._timer is None:
+            self._work()
+
+    def close(self) -> None:
+        """End any recomputation, so that a resumed job has the order of an unbroken one."""
+        if self._timer:
+            self._timer.cancel()
+        for shard in self._job.shards:
+            shard.frontier.finish_work()
+
+    def _work(self) -> None:
+        self._timer = None
+        deadline = monotonic() + WORK_SECONDS
+        try:
+            for shard in self._job.shards:
+                while shard.frontier.is_refreshing:
+                    if monotonic() > deadline or shard.frontier.state.is_being_copied:
+                        self._timer = call_later(0, self._work)
+                        return
+                    shard.frontier.work()
+        except Exception as error:
+            self._ending.crash(error)
+        self._on_done()

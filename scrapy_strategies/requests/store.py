@@ -1,0 +1,72 @@
+"""The contract between a shard and whatever keeps its requests."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from scrapy import Request, Spider
+
+from scrapy_strategies.requests.packed import PackedRequests
+
+
+class Encoded(NamedTuple):
+    """A request as a store or another worker gets it."""
+
+    #: Names its class and callbacks.
+    kind: str
+    data: bytes
+
+
+class RequestStore(Protocol):
+    """Requests by ticket. ``skip`` and ``remove`` return the tickets that can now be closed."""
+
+    def encode(self, request: Request) -> Encoded | None:
+        """Return None if the request has to wait in memory."""
+
+    def put(self, ticket: int, request: Request | Encoded, parent: int = 0) -> None:
+        """*parent* is the ticket of the request whose callback made this one."""
+
+    def take(self, ticket: int) -> Request:
+        """Raises some exception if a saved request cannot be read."""
+
+    def put_back(self, ticket: int, request: Request) -> None: ...
+
+    def skip(self, ticket: int) -> Sequence[int]:
+        """A waiting request will not be fetched in this run."""
+
+    def remove(self, ticket: int) -> Sequence[int]:
+        """A request is done."""
+
+    def medium(self, ticket: int) -> str:
+        """Return where a request waits, in the words of Scrapy's stats."""
+
+
+class MemoryRequests:
+    """The ``RequestStore`` of a crawl that is not saved."""
+
+    def __init__(self, spider: Spider) -> None:
+        self._packed = PackedRequests(spider)
+
+    def encode(self, request: Request) -> None:
+        return None
+
+    def put(self, ticket: int, request: Request | Encoded, parent: int = 0) -> None:
+        assert isinstance(request, Request)
+        self._packed.put(ticket, request)
+
+    def take(self, ticket: int) -> Request:
+        return self._packed.take(ticket)
+
+    def put_back(self, ticket: int, request: Request) -> None:
+        self._packed.put(ticket, request)
+
+    def skip(self, ticket: int) -> Sequence[int]:
+        self._packed.take(ticket)
+        return (ticket,)
+
+    def remove(self, ticket: int) -> Sequence[int]:
+        return (ticket,)
+
+    def medium(self, ticket: int) -> str:
+        return "memory"
