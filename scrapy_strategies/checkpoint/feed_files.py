@@ -1,14 +1,16 @@
-"""Local feed files: flushing them, and making them whole again after a crash."""
+"""Local feed files while Scrapy writes to them."""
 
 from __future__ import annotations
 
-import csv
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
-_DIALECT = ("dialect", "delimiter", "quotechar", "escapechar", "doublequote", "quoting")
+from scrapy_strategies.checkpoint.feed_proof import PendingWrite, Proof, discard_pending
+
+BUFFER_BYTES = 1 << 20
 
 
 class _RawFile(io.FileIO):
@@ -25,68 +27,120 @@ class _RawFile(io.FileIO):
 
 
 class FeedFile:
+    """A feed file of any format, which can be flushed and synced for a commit."""
+
     def __init__(self, path: Path, mode: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
         self._raw = _RawFile(path, mode)
-        self.file = io.BufferedWriter(self._raw)
+        #: What Scrapy writes to.
+        self.file = self._buffer()
         # Scrapy may close the file while it is being synced.
         self._descriptor = os.dup(self._raw.fileno())
-        self._synced = self.size = os.fstat(self._descriptor).st_size
+        self._synced = self._size = os.fstat(self._descriptor).st_size
         self.finished = False
+
+    @property
+    def failure(self) -> OSError | None:
+        return self._raw.failure and OSError(f"{self.path}: {self._raw.failure}")
 
     def flush(self) -> None:
         self.finished = self.file.closed
         if not self.finished:
             self.file.flush()
-        if self._raw.failure is not None:
-            raise OSError(f"{self.path}: {self._raw.failure}")
-        self.size = os.fstat(self._descriptor).st_size
+        if self.failure is not None:
+            raise self.failure
+        self._size = os.fstat(self._descriptor).st_size
 
     def sync(self) -> None:
         """Make what ``flush`` wrote survive a power cut. Blocks."""
-        if self._synced != self.size:
+        if self._synced != self._size:
             os.fsync(self._descriptor)
-            self._synced = self.size
+            self._synced = self._size
 
     def release(self) -> None:
         os.close(self._descriptor)
 
+    def _buffer(self) -> IO[bytes]:
+        return io.BufferedWriter(self._raw)
 
-def cut_torn_record(path: Path, whole: int, quote: str | None) -> None:
-    """Drop an unfinished record. The first *whole* bytes are known to end with a finished one.
 
-    *quote* is the character inside which a line break does not end a record: "" for none, and
-    None if records cannot be told apart, so that nothing after *whole* is kept.
+class RecordFile(FeedFile):
+    """JSON Lines, CSV or JSON. Each write is of whole records, and is first saved as pending.
+
+    The job's records begin at *start*. A file that *is_continued* by later runs keeps its pending
+    write when it is closed, because the commit with its proof may yet fail.
     """
-    with path.open("r+b") as file:
-        end = file.seek(whole)
-        quotes = 0
-        for line in file if quote is not None else ():
-            quotes += line.count(quote.encode()) if quote else 0
-            if line.endswith(b"\n") and not quotes % 2:
-                end = file.tell()
-        if end < file.seek(0, os.SEEK_END):
-            file.truncate(end)
+
+    def __init__(
+        self, path: Path, mode: str, start: int, token: str, *, is_array: bool, is_continued: bool
+    ) -> None:
+        if is_array and not path.exists():  # an empty file would not be JSON
+            path.parent.mkdir(parents=True, exist_ok=True)
+            PendingWrite(token, Proof.of(io.BytesIO(), 0, 0), "[]", b"").save(path)
+        super().__init__(path, mode + "+")
+        self._token, self._is_array, self._is_continued = token, is_array, is_continued
+        self.proof = Proof.of(self._raw, start, self._size)
+
+    def _buffer(self) -> IO[bytes]:
+        return cast("IO[bytes]", _RecordBuffer(self._raw, self._write))
+
+    def _write(self, data: bytes, is_last: bool) -> None:
+        raw = self._raw
+        if raw.failure is not None:
+            raise raw.failure  # the torn write must stay the pending one
+        try:
+            if data:
+                closing = "]" if self._is_array and not is_last else ""
+                PendingWrite(self._token, self._measure(), closing, data).save(self.path)
+                raw.seek(0, os.SEEK_END)
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[raw.write(rest) :]
+                self.proof = self._measure()
+            if is_last and not self._is_continued:
+                discard_pending(self.path)
+        except OSError as error:
+            raw.failure = error
+            raise
+
+    def _measure(self) -> Proof:
+        end = self._raw.seek(0, os.SEEK_END)
+        return Proof.of(self._raw, min(self.proof.start, end), end)
 
 
-def record_quote(options: dict[str, Any], *, is_csv: bool) -> str | None:
-    """Return the *quote* argument of ``cut_torn_record`` for a feed."""
-    if not "\n".encode(options["encoding"] or "utf-8").endswith(b"\n"):
-        return None
-    if not is_csv:
-        return ""
-    dialect = csv.writer(io.StringIO(), **_dialect(options)).dialect
-    ending = options["item_export_kwargs"].get("lineterminator", "\n")
-    return None if dialect.escapechar or not ending.endswith("\n") else dialect.quotechar
+class _RecordBuffer(io.BufferedIOBase):
+    """Unlike ``BufferedWriter``, it never splits what it was given in one call."""
 
+    def __init__(self, raw: io.FileIO, write: Callable[[bytes, bool], None]) -> None:
+        self._raw, self._write = raw, write
+        self._data = bytearray()
+        self.name = raw.name
 
-def csv_header(path: Path, start: int, options: dict[str, Any]) -> list[str]:
-    with path.open("rb") as file:
-        file.seek(start)
-        text = io.TextIOWrapper(file, encoding=options["encoding"] or "utf-8", newline="")
-        return [str(name) for name in next(csv.reader(text, **_dialect(options)))]
+    def writable(self) -> bool:
+        return True
 
+    def seekable(self) -> bool:
+        return True  # so that TextIOWrapper asks for the position, and adds no second BOM
 
-def _dialect(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options["item_export_kwargs"].items() if key in _DIALECT}
+    def tell(self) -> int:
+        return self._raw.seek(0, os.SEEK_END) + len(self._data)
+
+    def write(self, data: Any, /) -> int:
+        self._data += data
+        # A single byte is the punctuation between two items of a JSON array.
+        if len(self._data) >= BUFFER_BYTES and len(data) > 1:
+            self.flush()
+        return len(data)
+
+    def flush(self, *, is_last: bool = False) -> None:
+        if not self._raw.closed:
+            data, self._data = bytes(self._data), bytearray()
+            self._write(data, is_last)
+
+    def close(self) -> None:
+        try:
+            self.flush(is_last=True)
+        finally:
+            self._raw.close()
+            super().close()

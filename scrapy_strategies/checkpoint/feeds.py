@@ -2,153 +2,193 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
 
 from filelock import BaseFileLock, FileLock, Timeout
+from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage, StdoutFeedStorage
 
-from scrapy_strategies.checkpoint.feed_files import (
-    FeedFile,
-    csv_header,
-    cut_torn_record,
-    record_quote,
+from scrapy_strategies.checkpoint.feed_files import FeedFile
+from scrapy_strategies.checkpoint.feed_notes import FeedNotes, LocalNote, digest
+from scrapy_strategies.checkpoint.feed_proof import (
+    discard_pending,
+    draft_path,
+    files_with_pending_writes,
 )
-from scrapy_strategies.compat.feeds import feed_storage, feed_uri, watch_feed_storages
+from scrapy_strategies.checkpoint.feed_target import NEW_NAME, LocalFeed
+from scrapy_strategies.compat.feeds import Slot, SlotHook, feed_storage, feed_uri
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class _Feed:
-    uri: str
-    #: Scrapy's own dictionary, which it reads again after opening each file.
-    options: dict[str, Any]
-    #: What the user set.
-    given: dict[str, Any]
-    #: Its first file, if it is a local one.
-    path: Path | None
-    appends: bool
-    is_csv: bool
-    #: It is local JSON Lines or CSV, which can be continued after any stop.
-    continues: bool
-    #: The name of the note which says that the job has begun it.
-    note: str
-    begun: bool
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
-
-
-def _size(path: Path | None) -> int:
-    return path.stat().st_size if path is not None and path.is_file() else 0
-
-
 class Feeds:
+    """The feeds of one run of a saved job, or of one worker.
+
+    The job calls ``check`` and ``begin`` at its start, ``flush`` and ``sync`` before each commit,
+    and ``close`` after the last. A failure that comes later, while Scrapy closes the feeds, is put
+    in the stats that give the finish reason and the exit code.
+    """
+
     def __init__(self, crawler: Crawler, notes: dict[str, bytes], machine: str = "") -> None:
         """*notes* are the job's. Paths mean something only on one *machine*."""
+        self._crawler, self._machine = crawler, machine
         self._exporter = crawler.get_extension(FeedExporter)
-        self._machine = machine
-        self._notes = dict(notes)
-        self._changed: dict[str, bytes] = {}
-        self._files: dict[FeedFile, dict[str, Any] | None] = {}
+        self._notes = FeedNotes(notes, machine)
+        # Both are keyed by the feed's name in FEEDS.
+        self._local: dict[str, LocalFeed] = {}
+        self._remote: dict[str, str] = {}
+        self._storage_names: set[str] = set()
         self._uses_stdout = False
+        self._hook: SlotHook | None = None
+        self._files: list[FeedFile] = []
+        self._unreleased: list[FeedFile] = []
         self._locks: dict[Path, BaseFileLock] = {}
         self._failure: Exception | None = None
-        self._feeds = list(self._survey(self._exporter)) if self._exporter else []
+        if self._exporter:
+            for template in self._exporter.feeds:
+                self._add_feed(self._exporter, template)
 
     def check(self, *, resumed: bool) -> None:
-        """Refuse a run that would overwrite or discard items."""
-        for feed in self._feeds:
-            if feed.path is not None:
-                self._lock(feed.path)
-            if feed.appends or (feed.continues and feed.begun):
-                continue
-            uri = without_credentials(feed.uri)
-            if feed.options["mode"] == "create" and feed.path is not None and feed.path.exists():
-                harm = f"{uri} exists and its mode is 'create', so this run's items would be lost"
-            elif _size(feed.path) and (resumed or feed.begun):
-                harm = f"Resuming would overwrite the items in {uri}"
-            elif feed.path is None and feed.begun:
-                harm = f"Resuming would replace or discard the items of {uri}"
-            else:
-                continue
-            raise StrategyError(
-                f"{harm}. Give the feed a new name, or put %(time)s in it. A local JSON Lines or "
-                "CSV feed that this job began is appended to."
-            )
+        """Refuse a run that would harm a file or discard items."""
+        for feed in self._local.values():
+            self._lock(feed.path)
+            try:
+                feed.check(resumed=resumed)
+            except OSError as error:
+                raise StrategyError(f"A feed cannot be read: {error}.") from None
+        for template, uri in self._remote.items():
+            assert self._exporter is not None
+            if self._exporter.feeds[template]["mode"] != "append" and self._notes.has_begun([uri]):
+                raise StrategyError(
+                    f"Resuming would replace or discard the items of {without_credentials(uri)}. "
+                    + NEW_NAME
+                )
 
     def begin(self) -> None:
-        """Repair what earlier runs left, and take charge of this run's files."""
-        prefix = f"feed-file:{self._machine}:"
-        for feed in self._feeds:
-            if feed.continues and not feed.begun and feed.path is not None:
-                # Emptied now, since after a crash the file would count as this job's.
-                if not feed.appends and feed.path.is_file():
-                    feed.path.write_bytes(b"")
-                size = _size(feed.path)
-                self._note(feed.path, {"start": size, "size": size, "quote": self._quote(feed)})
-            elif not feed.continues:
-                logger.warning(
-                    "The feed %s is complete only after a clean stop. A local JSON Lines or CSV "
-                    "feed survives any stop.",
-                    without_credentials(feed.uri),
-                )
-            self._changed[feed.note] = b""
-        if not self._machine:  # on a shared job, other workers are still writing theirs
-            for name, note in self._notes.items():
-                if name.startswith(prefix) and name not in self._changed:
-                    self._repair(Path(name.removeprefix(prefix)), json.loads(note))
+        """Complete the writes that earlier runs left, and take charge of this run's files."""
+        self._complete_pending_writes()
+        fragile = list(self._remote.values())
+        self._notes.begin(fragile)
+        for feed in self._local.values():
+            feed.begin()
+            self._notes.begin(feed.names)
+            if not feed.survives_any_stop:
+                fragile.append(str(feed.path))
+        for uri in fragile:
+            logger.warning(
+                "The feed %s is complete only after a clean stop. A local JSON Lines or CSV "
+                "feed survives any stop.",
+                without_credentials(uri),
+            )
         if self._exporter:
-            watch_feed_storages(self._exporter, self._adopt)
+            stored = {name for name, feed in self._local.items() if feed.has_earlier_batches}
+            self._hook = SlotHook(self._exporter, stored, self._open, self._fail)
+            self._crawler.signals.connect(self._report_failure, signals.feed_exporter_closed)
+            self._crawler.signals.connect(self._discard_pending_writes, signals.engine_stopped)
 
     def flush(self) -> dict[str, bytes]:
         """Write out every item so far, and return the notes to commit with their pages."""
-        if self._failure is not None:
-            raise OSError(self._failure)
+        self._raise_failure()
         if self._uses_stdout and sys.__stdout__:
             sys.__stdout__.buffer.flush()
-        for file, note in list(self._files.items()):
-            if file.finished:
-                file.release()
-                del self._files[file]
-                continue
+        for file in [file for file in self._files if file.finished]:  # and synced since
+            self._files.remove(file)
+            self._unreleased.remove(file)
+            file.release()
+        for file in self._files:
             file.flush()
-            if note is not None:
-                self._note(file.path, note | {"size": file.size})
-        changed, self._changed = self._changed, {}
-        return changed
+        for feed in self._local.values():
+            feed.update_note()
+        return self._notes.changes()
 
     def sync(self) -> None:
-        for file in list(self._files):
+        """Make what ``flush`` wrote survive a power cut. Blocks."""
+        for file in list(self._unreleased):
             file.sync()
 
     def close(self) -> None:
-        while self._files:
-            self._files.popitem()[0].release()
+        while self._unreleased:
+            self._unreleased.pop().release()
 
     def unlock(self) -> None:
         while self._locks:
             self._locks.popitem()[1].release()
 
+    def _add_feed(self, exporter: FeedExporter, template: str) -> None:
+        options = exporter.feeds[template]
+        try:
+            uri = feed_uri(exporter, template)
+        except KeyError as error:
+            raise StrategyError(
+                f"The feed {without_credentials(template)} has a placeholder for {error}, "
+                "which the spider lacks, so its items would be lost."
+            ) from None
+        storage = feed_storage(exporter, uri, options)
+        self._storage_names.add(type(storage).__name__)
+        is_local = type(storage) is FileFeedStorage
+        if isinstance(storage, StdoutFeedStorage) or (is_local and _is_device(Path(storage.path))):
+            self._uses_stdout = True
+        elif is_local:
+            item_exporter = exporter.exporters[options["format"]]
+            feed = LocalFeed(template, options, storage, item_exporter, self._notes)
+            self._local[template] = feed
+        else:
+            self._remote[template] = uri
+
+    def _open(self, slot: Slot) -> None:
+        feed = self._local.get(slot.template)
+        if feed is not None:
+            if not feed.has_batches:  # %(time)s may have moved on since the check
+                self._lock(Path(slot.storage.path))
+            file = feed.open(slot)
+            self._files.append(file)
+            self._unreleased.append(file)
+
+    def _complete_pending_writes(self) -> None:
+        continued = {feed.path.resolve() for feed in self._local.values() if feed.is_continued}
+        folders = {feed.path.resolve().parent for feed in self._local.values()}
+        folders |= {Path(note.folder).resolve() for note in self._notes.earlier.values()}
+        idle = {note.token for note in self._notes.earlier.values() if not self._is_in_use(note)}
+        for folder in filter(Path.is_dir, folders):
+            for token in idle:
+                draft_path(folder, token).unlink(missing_ok=True)
+            for path in files_with_pending_writes(folder):
+                pending = self._notes.pending_write(path)
+                if pending is None or pending.token not in idle:
+                    continue
+                if pending.went_to(path):
+                    pending.complete(path)
+                if path not in continued:  # there it may be the only proof until the next commit
+                    discard_pending(path)
+
+    def _discard_pending_writes(self) -> None:
+        if not self._crawler.stats.get_value("finish_reason_error"):
+            paths = [feed.path.resolve() for feed in self._local.values() if feed.is_continued]
+            for path in paths + [file.path for file in self._files]:
+                discard_pending(path)
+
+    def _is_in_use(self, note: LocalNote) -> bool:
+        """Whether another worker may still be writing the feed of *note*."""
+        path = Path(note.path).resolve()
+        if not self._machine or path in self._locks:
+            return False
+        try:
+            with _feed_lock(path).acquire(timeout=0):
+                return note.machine != self._machine
+        except Timeout:
+            return True
+
     def _lock(self, path: Path) -> None:
         """Two workers on one machine that wrote to one file would tear each other's records."""
+        path = path.resolve()
         if self._machine and path not in self._locks:
-            name = f"scrapy-feed-{_digest(str(path.resolve()))}.lock"
-            lock = FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+            lock = _feed_lock(path)
             try:
                 lock.acquire(timeout=0)
             except Timeout:
@@ -157,95 +197,39 @@ class Feeds:
                 ) from None
             self._locks[path] = lock
 
-    def _survey(self, exporter: FeedExporter) -> Iterator[_Feed]:
-        for template, options in exporter.feeds.items():
-            try:
-                uri = feed_uri(exporter, template)
-            except KeyError as error:
-                raise StrategyError(
-                    f"The feed {without_credentials(template)} has a placeholder for {error}, "
-                    "which the spider lacks, so its items would be lost."
-                ) from None
-            storage = feed_storage(exporter, uri, options)
-            path = Path(storage.path).absolute() if type(storage) is FileFeedStorage else None
-            if isinstance(storage, StdoutFeedStorage) or (path and _is_device(path)):
-                self._uses_stdout = True
-                continue
-            cls = exporter.exporters[options["format"]]
-            plain = (
-                cls in (CsvItemExporter, JsonLinesItemExporter) and "postprocessing" not in options
-            )
-            # Without the machine: a container keeps its volume, but not its host name.
-            note = "feed:" + _digest(str(path or uri))
-            yield _Feed(
-                uri,
-                options,
-                dict(options),
-                path,
-                appends=storage.write_mode == "ab" if path else options["mode"] == "append",
-                is_csv=cls is CsvItemExporter,
-                continues=plain and path is not None,
-                note=note,
-                begun=note in self._notes,
-            )
+    def _fail(self, error: Exception) -> None:
+        """Scrapy would only log it, and go on without the items."""
+        self._failure = self._failure or error
 
-    def _adopt(self, storage: Any, options: dict[str, Any]) -> None:
-        for feed in self._feeds:
-            if feed.options is options and feed.path is not None:
-                storage.open = partial(self._open, feed, storage)
+    def _raise_failure(self) -> None:
+        if isinstance(self._failure, StrategyError):
+            raise self._failure
+        for failure in (self._failure, *(file.failure for file in self._files)):
+            if failure is not None:
+                raise OSError(f"A feed cannot be written: {failure}")
+        for name in self._storage_names:
+            for stat in (f"feedexport/failed_count/{name}", f"feedexport/conflicts/{name}"):
+                if self._crawler.stats.get_value(stat):
+                    raise OSError(f"{name} could not store a feed")
+        if self._hook is not None:
+            self._hook.verify()
 
-    def _open(self, feed: _Feed, storage: FileFeedStorage, spider: object) -> IO[bytes]:
+    def _report_failure(self) -> None:
+        """Scrapy has closed the feeds, and has already put the finish reason in the stats."""
         try:
-            return self._open_file(feed, storage)
+            self._raise_failure()
+            for file in self._files:
+                if not file.file.closed:
+                    raise OSError(f"The exporter could not finish {file.path}")
         except (OSError, StrategyError) as error:
-            self._failure = error  # Scrapy would only log it, and go on without the items
-            raise
+            logger.error("Not every item is in the feeds: %s.", error)
+            self._crawler.stats.set_value("finish_reason", "job_not_saved")
+            self._crawler.stats.set_value("finish_reason_error", True)
 
-    def _open_file(self, feed: _Feed, storage: FileFeedStorage) -> IO[bytes]:
-        path = Path(storage.path).absolute()
-        if not feed.options["batch_item_count"]:  # %(time)s may have moved on since the check
-            self._lock(path)
-        if not feed.continues:
-            file = FeedFile(path, storage.write_mode)
-            self._files[file] = None
-            return file.file
-        known = self._notes.get(self._note_name(path))
-        # A later batch of a feed, which a crash may have left without a note.
-        start = _size(path) if feed.appends and not feed.begun else 0
-        note = json.loads(known) if known else {"start": start, "size": start}
-        note["quote"] = self._quote(feed)
-        keeps = bool(known or feed.begun or storage.write_mode != "wb")
-        if keeps:
-            self._repair(path, note)
-        file = FeedFile(path, "ab" if keeps else "wb")
-        self._files[file] = note
-        feed.options.update(feed.given)
-        settings = feed.given["item_export_kwargs"]
-        if feed.is_csv and file.size > note["start"] and settings.get("include_headers_line", True):
-            fields = feed.given["fields"] or csv_header(path, note["start"], feed.given)
-            feed.options["fields"] = fields
-            feed.options["item_export_kwargs"] = settings | {"include_headers_line": False}
-        return file.file
 
-    def _repair(self, path: Path, note: dict[str, Any]) -> None:
-        if _size(path) < note["size"]:
-            logger.warning("%s no longer holds all the items that this job wrote to it.", path)
-            note["start"] = note["size"] = 0
-            self._note(path, note)
-        if path.is_file():
-            cut_torn_record(path, note["size"], note["quote"])
-
-    @staticmethod
-    def _quote(feed: _Feed) -> str | None:
-        return record_quote(feed.given, is_csv=feed.is_csv)
-
-    def _note_name(self, path: Path) -> str:
-        return f"feed-file:{self._machine}:{path}"
-
-    def _note(self, path: Path, note: dict[str, Any]) -> None:
-        name, text = self._note_name(path), json.dumps(note).encode()
-        if self._notes.get(name) != text:
-            self._notes[name] = self._changed[name] = text
+def _feed_lock(path: Path) -> BaseFileLock:
+    name = f"scrapy-feed-{digest(str(path))}.lock"
+    return FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
 
 
 def _is_device(path: Path) -> bool:

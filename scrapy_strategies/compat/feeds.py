@@ -2,32 +2,136 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
-from scrapy.extensions.feedexport import FeedExporter, apply_uri_params
+import scrapy
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
+
+from scrapy_strategies.errors import StrategyError
 
 
-def feed_uri(exporter: FeedExporter, template: str) -> str:
-    """Return the URI that a feed would get if it were opened now."""
+def _changed_scrapy(detail: object) -> StrategyError:
+    return StrategyError(
+        f"The feed exports of Scrapy {scrapy.__version__} do not work as scrapy-strategies "
+        f"expects ({detail}), so items could be lost. Install a Scrapy release that it supports"
+    )
+
+
+@contextmanager
+def _private_parts() -> Iterator[None]:
+    try:
+        yield
+    except AttributeError as error:
+        raise _changed_scrapy(error) from None
+
+
+def feed_uri(exporter: FeedExporter, template: str, batch: int = 1) -> str:
+    """Return the URI that a feed's *batch* would get if it were opened now."""
     assert exporter.crawler.spider is not None
-    function = exporter.feeds[template]["uri_params"]
-    return apply_uri_params(template, exporter._get_uri_params(exporter.crawler.spider, function))
+    # Scrapy numbers a batch after the slot before it, and reads nothing else of that slot.
+    previous = FeedSlot.__new__(FeedSlot)
+    previous.batch_id = batch - 1
+    with _private_parts():
+        function = exporter.feeds[template]["uri_params"]
+        params = exporter._get_uri_params(exporter.crawler.spider, function, previous)
+    return apply_uri_params(template, params)
 
 
 def feed_storage(exporter: FeedExporter, uri: str, options: dict[str, Any]) -> Any:
-    return exporter._get_storage(uri, options)
+    with _private_parts():
+        return exporter._get_storage(uri, options)
 
 
-def watch_feed_storages(
-    exporter: FeedExporter, created: Callable[[Any, dict[str, Any]], None]
-) -> None:
-    """Show *created* each storage that the feeds make from now on, with its feed's options."""
-    get_storage = exporter._get_storage
+class Slot:
+    """One file of a feed, just before Scrapy opens it."""
 
-    def get_and_show(uri: str, feed_options: dict[str, Any]) -> Any:
-        storage = get_storage(uri, feed_options)
-        created(storage, feed_options)
-        return storage
+    def __init__(self, exporter: FeedExporter, slot: FeedSlot) -> None:
+        self._exporter, self._slot = exporter, slot
+        self.template = slot.uri_template
+        self.has_unused_file = False
 
-    exporter._get_storage = get_and_show  # type: ignore[method-assign]
+    @property
+    def batch(self) -> int:
+        return self._slot.batch_id
+
+    @property
+    def storage(self) -> Any:
+        return self._slot.storage
+
+    def renumber(self, batch: int) -> None:
+        slot = self._slot
+        slot.batch_id, slot.uri = batch, feed_uri(self._exporter, self.template, batch)
+        slot.storage = feed_storage(self._exporter, slot.uri, slot.feed_options)
+
+    def write_to(self, file: IO[bytes], options: dict[str, Any]) -> None:
+        """Have Scrapy export to *file*, with these feed *options*."""
+
+        def give_file(spider: object) -> IO[bytes]:
+            self.has_unused_file = False
+            return file
+
+        self.has_unused_file = True
+        self._slot.feed_options = options
+        self.storage.open = give_file
+
+
+class SlotHook:
+    """Calls *opening* before Scrapy opens each file of a feed, and *failed* if that goes wrong.
+
+    ``FEED_STORAGES`` cannot do this: settings are frozen by the time that a scheduler is built,
+    and a storage cannot change its batch number. Of the *stored* feeds, given by their templates,
+    no empty file is stored again.
+    """
+
+    def __init__(
+        self,
+        exporter: FeedExporter,
+        stored: set[str],
+        opening: Callable[[Slot], None],
+        failed: Callable[[Exception], None],
+    ) -> None:
+        self._exporter, self._opening, self._failed = exporter, opening, failed
+        self._unopened: set[FeedSlot] = set()
+        self._was_called = False
+        new_slot = getattr(exporter, "_start_new_batch", None)
+        self._is_missing = new_slot is None
+
+        def new_watched_slot(*args: Any, **kwargs: Any) -> FeedSlot:
+            assert new_slot is not None
+            slot: FeedSlot = new_slot(*args, **kwargs)
+            slot.store_empty = slot.store_empty and slot.uri_template not in stored
+            self._watch(slot)
+            return slot
+
+        exporter._start_new_batch = new_watched_slot  # type: ignore[method-assign]
+
+    def verify(self) -> None:
+        """Raise StrategyError if an item may have gone to a file that the hook has not seen."""
+        with _private_parts():
+            has_items = self._exporter.crawler.stats.get_value("item_scraped_count")
+            is_due = has_items or self._exporter.slots
+            if self._is_missing or (is_due and not self._was_called):
+                raise _changed_scrapy("FeedExporter._start_new_batch is not called")
+            if any(slot.itemcount for slot in self._unopened):
+                raise _changed_scrapy("FeedSlot.start_exporting is not called")
+
+    def _watch(self, slot: FeedSlot) -> None:
+        async def start_exporting() -> None:
+            try:
+                with _private_parts():
+                    view = Slot(self._exporter, slot)
+                    self._opening(view)
+                del slot.start_exporting  # later items go straight to Scrapy's method
+                self._unopened.remove(slot)
+                await slot.start_exporting()
+                if view.has_unused_file:
+                    raise _changed_scrapy("the storage's open method is not called")
+            except Exception as error:
+                self._failed(error)
+                raise
+
+        self._was_called = True
+        self._unopened.add(slot)
+        slot.start_exporting = start_exporting  # type: ignore[method-assign]
