@@ -18,7 +18,7 @@ from benchmarks.harness import ORDERS, heading, row
 from benchmarks.sites import UNSEEN, graph_file
 from scrapy_strategies.analysis.baselines import Stack, oracle
 from scrapy_strategies.analysis.graph_file import read_graph
-from scrapy_strategies.analysis.measures import Yardstick
+from scrapy_strategies.analysis.measures import GroundTruth
 from scrapy_strategies.analysis.replay import Replay
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.options import Options
@@ -30,16 +30,16 @@ STRATEGIES = {order: getattr(scrapy_strategies, f"{order}Scheduler").strategy fo
 
 
 def gains_of(web, strategies, prior=None, **timing):
-    yardstick = Yardstick(web)
+    truth = GroundTruth(web)
 
     def position(strategy, prior):
-        order, left = [], set(yardstick.top.tolist())
+        order, left = [], set(truth.top.tolist())
         for page in Replay(web, strategy, Options(), prior, **timing):
             order.append(page)
             left.discard(page)
             if not left:
                 break
-        return yardstick.measure("", None, order).top_position
+        return truth.measure("", None, order).top_position
 
     baseline = position(BreadthFirst, None)
     return [baseline / position(strategy, prior) for strategy in strategies]
@@ -57,7 +57,7 @@ def table(title, columns, rows):
 
 def gains(webs):
     def of(web):
-        ranks = dict(zip(web.urls, Yardstick(web).ranks, strict=True))
+        ranks = dict(zip(web.urls, GroundTruth(web).ranks, strict=True))
         return gains_of(web, [*STRATEGIES.values(), Stack, oracle(ranks)])
 
     columns = [*STRATEGIES, "Scrapy's default", "Oracle"]

@@ -21,16 +21,18 @@ _BASELINES = {"Oracle": ("#000000", ":"), "Scrapy's default": ("#777777", "--")}
 
 def plot(comparison: Comparison) -> Figure:
     panels = {"PageRank collected": "rank_curve"}
-    if comparison.outcomes[0].item_curve is not None:
+    if comparison.measurements[0].item_curve is not None:
         panels["Items collected"] = "item_curve"
     figure = Figure(figsize=(9.6, 4.4), layout="constrained")
     for index, (title, name) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), index)
-        for number, outcome in enumerate(comparison.outcomes):
-            curve = getattr(outcome, name)
+        for number, measurement in enumerate(comparison.measurements):
+            curve = getattr(measurement, name)
             steps = np.unique(np.linspace(0, len(curve) - 1, 400).astype(int))
-            colour, style = _BASELINES.get(outcome.name, (_COLOURS[number % len(_COLOURS)], "-"))
-            label = outcome.name if index == 1 else None
+            colour, style = _BASELINES.get(
+                measurement.name, (_COLOURS[number % len(_COLOURS)], "-")
+            )
+            label = measurement.name if index == 1 else None
             share = steps / (len(curve) - 1)
             axes.plot(share, curve[steps], style, color=colour, label=label, zorder=20 - number)
         axes.set(title=title, xlabel="Pages fetched", xlim=(0, 1), ylim=(0, 1.01))

@@ -66,6 +66,12 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
     )
     compare.add_argument("--html", metavar="FILE", help="write a report with the curves")
     compare.add_argument("--pages", metavar="FILE", help="a page table, for its item counts")
+    compare.add_argument(
+        "--processes",
+        type=_at_least(int, 1),
+        metavar="N",
+        help="replays at once (default: 1 on a small graph, else one for each core, up to 4)",
+    )
     for each in (order, compare):
         each.add_argument(
             "--start",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from scrapy_strategies.analysis import comparison
 from scrapy_strategies.analysis.crawled import crawled_web
 from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.prior import load_prior, read_page_column
-from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.analysis.reach import poor_start_warning
+from scrapy_strategies.analysis.replayer import Replayer
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import stored_job
@@ -26,6 +29,9 @@ from scrapy_strategies.settings import read_options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.urls import comparable_url
 
+logger = logging.getLogger(__name__)
+
+# Replays start in this order. The slowest come first, so that parallel ones end close together.
 BUILT_IN = [
     f"scrapy_strategies.{name}Scheduler"
     for name in (
@@ -44,7 +50,10 @@ def order(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     options = read_options(settings)
     web = _web(arguments, settings, options)
     prior = load_prior(strategy, options)
-    for page in _replayer(web, arguments, settings, options, prior)(strategy):
+    warning = poor_start_warning(web, web.depths() >= 0)
+    if warning:
+        logger.warning("%s", printable(warning))
+    for page in _replayer(web, arguments, settings, options, prior).replay(strategy):
         sys.stdout.write(printable(web.urls[page]) + "\n")
 
 
@@ -60,12 +69,17 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     if arguments.pages:
         items = dict(read_page_column(Path(arguments.pages), "items"))
         web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], np.int64)
+        if items.keys().isdisjoint(map(comparable_url, web.urls)):
+            raise StrategyError(f"{arguments.pages} has no item count for any page of the graph.")
     prior = load_prior(schedulers[BUILT_IN[0]], options)
+    replayer = _replayer(web, arguments, settings, options, prior)
     result = comparison.compare(
-        web, schedulers, _replayer(web, arguments, settings, options, prior)
+        replayer,
+        {path: partial(_replay, replayer, path) for path in schedulers},
+        arguments.processes,
     )
 
-    print(result.summary, *result.notes, "", sep="\n")
+    print(result.summary, *map(printable, result.notes), "", sep="\n")
     print_table(result.table())
     print('\n"Top 1% at" is the mean fetch position of the top pages by PageRank.')
     for reason, line in result.advice():
@@ -82,6 +96,11 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         except OSError as error:
             raise StrategyError(f"{arguments.html} cannot be written: {error.strerror}.") from None
         print(f"\nReport: {arguments.html}")
+
+
+def _replay(replayer: Replayer, scheduler: str) -> Iterable[int]:
+    """Takes a path, since not every strategy class can be pickled for another process."""
+    return replayer.replay(_strategy(scheduler))
 
 
 def _strategy(path: str) -> type[Strategy]:
@@ -133,12 +152,11 @@ def _replayer(
     settings: BaseSettings,
     options: Options,
     prior: dict[str, float],
-) -> Callable[[type[Strategy]], Replay]:
-    return lambda strategy: Replay(
+) -> Replayer:
+    return Replayer(
         web,
-        strategy,
         options,
-        prior if strategy.uses_prior else None,
+        prior,
         concurrency=arguments.concurrency or (16 if arguments.delay else 1),
         per_host=settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"),
         delay=arguments.delay,
