@@ -1,91 +1,113 @@
-"""Reading an edge list, as people and SEO crawlers write them."""
+"""Reading an edge list, as people, SEO crawlers and graph collections write them."""
 
 from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from scrapy_strategies.analysis.rows import Row, find_column, read_rows
+from scrapy_strategies.analysis.graph_layout import (
+    BOTH_WAYS,
+    NAME_THE_COLUMNS,
+    Layout,
+    find_layout,
+    kind_of,
+    refuse_other_formats,
+)
+from scrapy_strategies.analysis.rows import Row, RowReader
 from scrapy_strategies.analysis.web import Web, tidy_links
 from scrapy_strategies.errors import StrategyError
 
-_ENDINGS = ("", "url", "page", "address", "id", "node", "nodeid", "pageurl")
-_SOURCES = [name + end for name in ("source", "from", "src", "referring") for end in _ENDINGS]
-_TARGETS = [
-    name + end for name in ("target", "destination", "to", "dst", "dest") for end in _ENDINGS
-]
-# An SEO crawler's export also lists images, scripts and the like, which no spider follows.
-_NOT_LINKS = re.compile(r"image|img|css|javascript|js|font|swf|misc|canonical|hreflang", re.I)
-_URL_OR_NUMBER = re.compile(r"[0-9]+$|/|[A-Za-z][\w+.\-]*:\S").match
-_HEAD_ROWS = 20
-
-
-def _is_title(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return len(filled) == 1 and (len(cells) == 1 or not _URL_OR_NUMBER(filled[0]))
-
-
-def _layout(path: Path, head: list[Row]) -> tuple[int, int, int, int | None]:
-    """Return how many rows come before the links, and the source, target and type columns."""
-    for count, (_, cells) in enumerate(head, 1):
-        source, target = find_column(cells, _SOURCES), find_column(cells, _TARGETS)
-        if source is not None and target is not None:
-            return count, source, target, find_column(cells, ["type", "linktype"])
-        if all(find_column(cells, [name]) is not None for name in ("url", "pagerank", "inlinks")):
-            raise StrategyError(
-                f"{path} is a table of pages. Give the link graph, as STRATEGY_GRAPH_EXPORT "
-                "writes it; a page table goes with --pages."
-            )
-    # Without a header that names the columns, only lines too short for a link can be titles.
-    count = next((at for at, (_, cells) in enumerate(head) if not _is_title(cells)), -1)
-    if count < 0:
-        raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
-    page_like = [
-        {index for index, cell in enumerate(cells) if _URL_OR_NUMBER(cell)} for _, cells in head
-    ]
-    rest = page_like[count + 1 :]
-    if not page_like[count] and rest and len(set.intersection(*rest)) >= 2:
-        count += 1  # a header in other words
-    line, cells = head[count]
-    addresses = sorted(index for index in page_like[count] if not cells[index].isdigit())
-    if len(addresses) > 2:
-        raise StrategyError(
-            f"{path}, line {line}: more than two columns hold URLs. Name the two to use "
-            '"source" and "target" in a header.'
-        )
-    columns = addresses if len(addresses) == 2 else [i for i, cell in enumerate(cells) if cell]
-    source, target = columns[:2] if len(columns) > 1 else (0, 1)
-    return count, source, target, None
-
-
-def _links(path: Path) -> Iterator[tuple[str, str]]:
-    rows = read_rows(path)
-    head = list(islice(rows, _HEAD_ROWS))
-    skipped, source, target, kind = _layout(path, head)
-    header = head[skipped - 1][1] if skipped else None
-    width = max(source, target)
-    for line, cells in chain(head[skipped:], rows):
-        if len(cells) <= width or not cells[source] or not cells[target]:
-            raise StrategyError(f"{path}, line {line}: a link needs a source and a target.")
-        if cells != header and not (
-            kind is not None and kind < len(cells) and _NOT_LINKS.search(cells[kind])
-        ):
-            yield cells[source], cells[target]
+_HEAD_ROWS = 100
+_NOT_LINKS = re.compile(r"image|img|css|stylesheet|script|\bjs\b|font|swf|misc|canonical|hreflang")
+_LINKS = re.compile(r"hyperlink|redirect|image link")
 
 
 def read_graph(path: Path) -> Web:
     """The start page is the first link's source."""
+    reader = RowReader(path)
+    refuse_other_formats(reader)
+    rows = iter(reader)
+    head = list(islice(rows, _HEAD_ROWS))
+    layout = find_layout(reader, head)
+    source, target, width = layout.source, layout.target, layout.width
+    link_type, direction, undirected = layout.link_type, layout.direction, layout.undirected
     numbers: dict[str, int] = {}
-    ends = array("q")
-    for name in chain.from_iterable(_links(path)):
-        number = numbers.get(name)
-        if number is None:
-            page = name.partition("#")[0] if "://" in name else name
-            number = numbers.setdefault(page, len(numbers))
-        ends.append(number)
-    if not ends:
+    sources, targets = array("q"), array("q")
+    for line, cells in chain(head[layout.skipped :], rows):
+        if len(cells) != width:
+            cells = _fit_to_width(reader, layout, line, cells)
+        if link_type is not None and not _is_followed(cells[link_type]):
+            continue
+        try:
+            start, end = numbers[cells[source]], numbers[cells[target]]
+        except KeyError:
+            if cells == layout.header or _is_total(cells, layout, head):
+                continue
+            if not (cells[source] and cells[target]):
+                raise reader.error(line, "a link needs a source and a target.") from None
+            start = numbers.setdefault(_page(cells[source]), len(numbers))
+            end = numbers.setdefault(_page(cells[target]), len(numbers))
+        sources.append(start)
+        targets.append(end)
+        if undirected or (direction is not None and cells[direction].lower() in BOTH_WAYS):
+            sources.append(end)
+            targets.append(start)
+    if not sources:
         raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
-    return Web(list(numbers), *tidy_links(ends[::2], ends[1::2]), starts=[0])
+    _check_size_line(reader, layout, head[0], len(numbers), len(sources) // (1 + undirected))
+    return Web(list(numbers), *tidy_links(sources, targets), starts=[0])
+
+
+def _page(name: str) -> str:
+    return name.partition("#")[0] if "://" in name else name
+
+
+@lru_cache(maxsize=256)
+def _is_followed(link_type: str) -> bool:
+    """An SEO crawler's export also lists images, scripts and the like, which no spider follows."""
+    link_type = link_type.lower()
+    return bool(_LINKS.search(link_type) or not _NOT_LINKS.search(link_type))
+
+
+def _is_total(cells: list[str], layout: Layout, head: list[Row]) -> bool:
+    """Whether this is a spreadsheet's row of sums, in a file whose pages are not words."""
+    if cells[0].lower().rstrip(":") not in ("total", "totals", "sum", "grand total"):
+        return False
+    first = head[layout.skipped][1]
+    return layout.source > 0 or kind_of(first[layout.source]) != "name"
+
+
+def _fit_to_width(reader: RowReader, layout: Layout, line: int, cells: list[str]) -> list[str]:
+    """Fill up a short row. Refuse a long one if its further cells may be pages, or parts of one."""
+    extra = [cell for cell in cells[layout.width :] if cell]
+    if extra and not extra[0].startswith("{"):  # NetworkX appends a dict of attributes
+        kinds = {*map(kind_of, extra)}
+        if reader.separator in ",;|" or kinds == {kind_of(cells[layout.target])}:
+            raise reader.error(
+                line,
+                f"{len(cells)} cells where {layout.width} are expected. Each row must be one link. "
+                "Put quotes round a cell that holds the separator, or name all columns in a "
+                "header, or start the line with # to skip it.",
+            )
+    return cells + [""] * (layout.width - len(cells))
+
+
+def _check_size_line(reader: RowReader, layout: Layout, first: Row, pages: int, rows: int) -> None:
+    line, cells = first
+    if layout.declared_rows is not None:
+        if layout.declared_rows != rows:
+            raise reader.error(
+                line, f"{layout.declared_rows:,} entries are announced, but {rows:,} follow."
+            )
+    elif not (layout.skipped or layout.header) and rows > 3 and all(map(str.isdecimal, cells)):
+        # Read as a link, a size line adds up to two pages of its own.
+        is_square = len(cells) == 2 or cells[0] == cells[1]
+        if is_square and cells[-1] == str(rows - 1) and float(cells[0]) >= pages - 2:
+            raise reader.error(
+                line,
+                "this may be a link, or the numbers of pages and links. If it is no link, start it "
+                f"with #. If it is one: {NAME_THE_COLUMNS}",
+            )

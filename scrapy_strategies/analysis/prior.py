@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from scrapy_strategies.analysis.rows import find_column, read_rows
+from scrapy_strategies.analysis.rows import RowReader, find_column
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
     """Yield each page that has a number in the column *name*."""
-    rows = read_rows(path)
+    rows = iter(RowReader(path))
     for _, header in islice(rows, 20):
         url, column = find_column(header, ["url", "address", "page"]), find_column(header, [name])
         if url is not None and column is not None:
@@ -33,6 +33,11 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
         text = cells[column] if column < len(cells) else ""
         if not text or cells == header or cells[0].lower() in ("total", "sum"):
             continue
+        if any(cells[len(header) :]):
+            raise StrategyError(
+                f"{path}, line {line}: more cells than the header has. Put quotes round a URL or "
+                "a number that holds the separator."
+            )
         if name == "items" and not text.isdecimal():
             raise StrategyError(f"{path}, line {line}: items {text!r} is not a plain whole number.")
         try:
