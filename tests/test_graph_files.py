@@ -56,6 +56,8 @@ def test_exports_of_other_programs(read, kind):
 
 
 def test_names_that_look_like_syntax(read):
+    words = [("Family", "Parent"), ("Parent", "Child"), ("Child", "Family")]
+    assert read("\n".join(map("\t".join, words))) == words
     assert read(f"{A};s=1,{B};s=1\n") == [(f"{A};s=1", f"{B};s=1")]
     assert read("a\tb\n%C3%85land\ta\n% a comment\n") == [("a", "b"), ("%C3%85land", "a")]
 
@@ -176,3 +178,8 @@ def test_a_decimal_comma_in_a_csv_page_table_is_not_cut_off(tmp_path):
     (tmp_path / "pages").write_text(f"url,pagerank\n{A},0,25\n")
     with pytest.raises(StrategyError, match="line 2: more cells than the header"):
         list(read_page_column(tmp_path / "pages", "pagerank"))
+
+
+def test_item_counts_as_pandas_writes_them(tmp_path):
+    (tmp_path / "pages").write_text(f"url,items\n{A},12.0\n{B},\n")
+    assert dict(read_page_column(tmp_path / "pages", "items")) == {A: 12}

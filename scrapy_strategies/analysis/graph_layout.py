@@ -131,12 +131,26 @@ def _by_header(reader: RowReader, head: list[Row]) -> Layout | None:
                 continue
             other = next(column for column in addresses if column != known)
             source, target = (other if end is None else end for end in (source, target))
+        if _holds_links(head[: max(skipped - 1, 0)], rows, source, target):
+            continue  # a link between pages with names such as Parent and Child
         # In a report of backlinks every row is a link, and "image" describes its anchor.
         is_backlinks = names[source] == "referringpageurl"
         link_type = None if is_backlinks else find_column(header, ["type", "linktype"])
         direction = find_column(header, ["type", "direction"])
         return Layout(skipped, source, target, len(header), header, link_type, direction)
     return None
+
+
+def _holds_links(above: list[Row], below: list[Row], source: int, target: int) -> bool:
+    """Whether a row above a supposed header links two pages, of which one comes up again."""
+    pages = {*_column(below, source), *_column(below, target)}
+    pairs = [
+        (cells[source], cells[target]) for _, cells in above if len(cells) > max(source, target)
+    ]
+    return any(
+        all(pair) and kind_of(pair[0]) == kind_of(pair[1]) and not pages.isdisjoint(pair)
+        for pair in pairs
+    )
 
 
 def _named(

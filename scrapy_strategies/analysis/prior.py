@@ -38,7 +38,8 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
                 f"{path}, line {line}: more cells than the header has. Put quotes round a URL or "
                 "a number that holds the separator."
             )
-        if name == "items" and not text.isdecimal():
+        # In a column with empty cells, pandas writes 12 as 12.0.
+        if name == "items" and not text.removesuffix(".0").isdecimal():
             raise StrategyError(f"{path}, line {line}: items {text!r} is not a plain whole number.")
         try:
             # Ranks have no thousands to separate, so a comma can only be a decimal one.
