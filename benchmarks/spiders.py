@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import random
 import re
 import sys
 import time
+from pathlib import Path
 
 import scrapy
 from scrapy import signals
@@ -79,6 +81,28 @@ class StartList(Follow):
             yield scrapy.Request(f"http://h{number % self.hosts}.test/leaf/{number}")
 
 
+class SharedText(Follow):
+    text = random.Random(0).randbytes(150_000).hex()
+
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.leaf, cb_kwargs={"text": self.text})
+
+    def leaf(self, response, text):
+        yield item(response)
+
+
+class LargeState(Follow):
+    def parse(self, response):
+        if not self.state:
+            self.state.update({f"{self.first}?{n}": {"price": n} for n in range(100_000)})
+        self.state[response.url] = {"price": 0}
+        return super().parse(response)
+
+
+def own_figure(file, name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self", file).read_text())[1])
+
+
 def main():
     job = json.loads(sys.argv[1])
     settings = {
@@ -113,6 +137,9 @@ def main():
         json.dumps(
             {
                 "seconds": time.time() - began,
+                "cpu_seconds": time.process_time(),
+                "peak_mb": own_figure("status", "VmHWM") / 1000,
+                "written_mb": own_figure("io", "wchar") / 1e6,
                 "items": sorted(items, key=repr),
                 "fetches": fetches,
                 "stats": stats,

@@ -12,6 +12,8 @@ class Options:
     opic_new_page_cash: float = 0.0
     site: str = "host"
     site_budget: int | None = None
+    budget: int | None = None
+    ignore_fields: tuple[str, ...] = ()
     trap_guard: bool | None = None
     stop_at_coverage: float | None = None
     prior: str | None = None

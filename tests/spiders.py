@@ -12,6 +12,7 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
+from scrapy_strategies import Strategy, StrategyScheduler
 from tests.web import name, url
 
 
@@ -239,3 +240,12 @@ class ThreadedPipeline:
 
     def open_spider(self):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(4))
+
+
+class ByText(StrategyScheduler):
+    class strategy(Strategy):
+        def linked(self, link):
+            self.scores[link.page] = int(link.text[-1:] or 0)
+
+        def receive(self, page, share):
+            pass

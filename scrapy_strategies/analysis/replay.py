@@ -42,7 +42,8 @@ class Replay:
         self._delay, self._latency = delay, latency
         self._number = [-1] * len(web)  # the frontier's number for each page of the graph
         self._page: list[int] = []
-        self._now = 0.0
+        #: The simulated time in seconds, at which the page that was yielded last is requested.
+        self.now = 0.0
         self._active: dict[str, int] = {}
         self._free_at: dict[str, float] = {}
         self._resting: list[tuple[float, str]] = []
@@ -58,6 +59,7 @@ class Replay:
             if ticket:
                 visit = frontier.dispatch(ticket)
                 yield self._page[visit.page]
+                self.now += max(self._latency, self._delay)
                 self._finish(visit)
                 if self._is_covered():
                     return
@@ -72,16 +74,16 @@ class Replay:
                 visit = frontier.dispatch(ticket)
                 self._active[host] = self._active.get(host, 0) + 1
                 if self._delay:
-                    self._free_at[host] = self._now + self._delay
+                    self._free_at[host] = self.now + self._delay
                     heappush(self._resting, (self._free_at[host], host))
-                heappush(downloads, (self._now + self._latency, next(numbers), host, visit))
+                heappush(downloads, (self.now + self._latency, next(numbers), host, visit))
                 yield self._page[visit.page]
             if frontier.peek_again:
                 continue
             if self._resting and (not downloads or self._resting[0][0] < downloads[0][0]):
-                self._now, host = heappop(self._resting)
+                self.now, host = heappop(self._resting)
             elif downloads:
-                self._now, _, host, visit = heappop(downloads)
+                self.now, _, host, visit = heappop(downloads)
                 self._active[host] -= 1
                 self._finish(visit)
             else:
@@ -89,9 +91,7 @@ class Replay:
             frontier.release_slot(host)
 
     def _can_start(self, host: str) -> bool:
-        return (
-            self._active.get(host, 0) < self._per_host and self._free_at.get(host, 0) <= self._now
-        )
+        return self._active.get(host, 0) < self._per_host and self._free_at.get(host, 0) <= self.now
 
     def _is_covered(self) -> bool:
         target, seeded = self._options.stop_at_coverage, self.frontier.seeded
@@ -115,7 +115,8 @@ class Replay:
                 links[known] = 1.0
             frontier.add_links(visit)
             frontier.finish_work()
-            outcome = Outcome(visit, 200, 0 if web.items is None else int(web.items[page]))
+            items = 0 if web.items is None else int(web.items[page])
+            outcome = Outcome(visit, 200, items, items)
         frontier.finish(outcome)
 
     def _add(self, page: int, source: Visit | None, flags: int, priority: int = 0) -> int:

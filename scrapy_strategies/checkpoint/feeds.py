@@ -222,7 +222,7 @@ class Feeds:
                 if not file.file.closed:
                     raise OSError(f"The exporter could not finish {file.path}")
         except (OSError, StrategyError) as error:
-            logger.error("Not every item is in the feeds: %s.", error)
+            logger.error("Not every item is in the feeds: %s", error)
             self._crawler.stats.set_value("finish_reason", "job_not_saved")
             self._crawler.stats.set_value("finish_reason_error", True)
 

@@ -87,7 +87,7 @@ class Inbox:
         placement: list[Any],
         offer: list[Any] | None,
         body: list[Any],
-        *words: str,
+        *words: Any,
     ) -> None:
         """The *body* of a claim is its shard and ticket, and that of a request the request."""
         shard, how = self._shard, Placement(*placement)

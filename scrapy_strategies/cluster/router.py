@@ -149,8 +149,9 @@ class Outbox:
         origin = source and (source.score, source.depth, source.url)
         return [request.url, self._site(page), origin, how, offer]
 
-    def _words(self, link: Link) -> tuple[str, ...]:
-        return (link.text, link.callback) if self._frontier.reads_links else ()
+    def _words(self, link: Link) -> tuple[object, ...]:
+        words = link.text, link.callback, link.sitemap_priority, link.lastmod
+        return words if self._frontier.reads_links else ()
 
 
 def _entries(messages: list[bytes]) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from scrapy import Spider
+from scrapy import Request, Spider
 from scrapy.link import Link
 from scrapy.linkextractors.lxmlhtml import (
     LxmlLinkExtractor,
@@ -63,3 +63,10 @@ def passes_address_filters(extractor: LxmlLinkExtractor, url: str, schemes: set[
         deny_extensions=extractor.deny_extensions,
     )
     return LxmlLinkExtractor._link_allowed(filters, Link(url), schemes)
+
+
+def rule_of(request: Request) -> int | None:
+    """Return the number of the CrawlSpider rule that made a request."""
+    # Meta alone cannot tell, since a callback may copy its page's meta into a request of its own.
+    is_rules = getattr(request.callback, "__func__", None) is CrawlSpider._callback
+    return request.meta.get("rule") if is_rules else None

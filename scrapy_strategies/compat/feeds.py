@@ -6,17 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-import scrapy
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
 
-from scrapy_strategies.errors import StrategyError
-
-
-def _changed_scrapy(detail: object) -> StrategyError:
-    return StrategyError(
-        f"The feed exports of Scrapy {scrapy.__version__} do not work as scrapy-strategies "
-        f"expects ({detail}), so items could be lost. Install a Scrapy release that it supports"
-    )
+from scrapy_strategies.compat.check import incompatible
 
 
 @contextmanager
@@ -24,7 +16,7 @@ def _private_parts() -> Iterator[None]:
     try:
         yield
     except AttributeError as error:
-        raise _changed_scrapy(error) from None
+        raise incompatible(str(error)) from None
 
 
 def feed_uri(exporter: FeedExporter, template: str, batch: int = 1) -> str:
@@ -113,9 +105,9 @@ class SlotHook:
             has_items = self._exporter.crawler.stats.get_value("item_scraped_count")
             is_due = has_items or self._exporter.slots
             if self._is_missing or (is_due and not self._was_called):
-                raise _changed_scrapy("FeedExporter._start_new_batch is not called")
+                raise incompatible("FeedExporter._start_new_batch is not called")
             if any(slot.itemcount for slot in self._unopened):
-                raise _changed_scrapy("FeedSlot.start_exporting is not called")
+                raise incompatible("FeedSlot.start_exporting is not called")
 
     def _watch(self, slot: FeedSlot) -> None:
         async def start_exporting() -> None:
@@ -127,7 +119,7 @@ class SlotHook:
                 self._unopened.remove(slot)
                 await slot.start_exporting()
                 if view.has_unused_file:
-                    raise _changed_scrapy("the storage's open method is not called")
+                    raise incompatible("the storage's open method is not called")
             except Exception as error:
                 self._failed(error)
                 raise

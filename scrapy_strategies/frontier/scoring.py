@@ -168,7 +168,7 @@ class Scoring:
             self.visited(visit)
             if page in results:
                 status, items = results[page]
-                self.finished(Outcome(visit, status, items))
+                self.finished(Outcome(visit, status, items, items))
             for target in links.keys() & graph.redirects.keys():
                 if not graph.flags[target] & FETCHED:
                     self.receive(graph.resolve(target), self.hand_over(target))

@@ -37,6 +37,9 @@ class Link:
     text: str = ""
     #: The name of its callback, or "rule N" for the N-th rule of a CrawlSpider, from 0.
     callback: str = ""
+    #: A sitemap's ``<priority>`` for the page, and its ``<lastmod>`` in seconds since 1970.
+    sitemap_priority: float | None = None
+    lastmod: float | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -48,6 +51,8 @@ class Outcome:
     status: int = 0
     #: How many items the callback yielded.
     items: int = 0
+    #: How many of them were not dropped, and do not repeat an earlier item apart from its URL.
+    useful_items: int = 0
     #: Why the page has failed, such as "HTTP 503"; empty if it has not.
     error: str = ""
     #: Whether a redirect or a retry takes its place.

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from scrapy import Request
 
+from scrapy_strategies.compat.extractor import rule_of
 from scrapy_strategies.graph.records import Link
 
 
 def describe(link: Link, request: Request) -> None:
     """Fill in the link's text and callback."""
-    meta = request.meta
-    name = getattr(request.callback, "__name__", "parse")
-    # All of a CrawlSpider's requests have one callback, which looks the rule up. A callback's own
-    # request may carry a copy of the page's meta, whose rule and text are not about this link.
-    if name == "_callback" and "rule" in meta:
-        link.callback, link.text = f"rule {meta['rule']}", str(meta.get("link_text", ""))
+    rule = rule_of(request)
+    if rule is None:
+        link.callback = getattr(request.callback, "__name__", "parse")
     else:
-        link.callback = name
+        link.callback, link.text = f"rule {rule}", str(request.meta.get("link_text", ""))
