@@ -41,6 +41,7 @@ from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.depth_first import DepthFirst
 from scrapy_strategies.strategies.importance import Importance
+from scrapy_strategies.strategies.items_first import ItemsFirst
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
@@ -261,3 +262,9 @@ class ImportanceScheduler(StrategyScheduler):
     """Fetches the page that is likely to have the highest PageRank once the crawl is over."""
 
     strategy = Importance
+
+
+class ItemsFirstScheduler(StrategyScheduler):
+    """Learns during the crawl which links lead to items, and fetches those first."""
+
+    strategy = ItemsFirst
