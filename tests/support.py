@@ -23,7 +23,7 @@ from tests.spiders import Follow
 ROOT = Path(__file__).parent.parent
 STOCK = "scrapy.core.scheduler.Scheduler"
 CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
-ORDERS = [*CLASSIC, "Importance"]
+ORDERS = [*CLASSIC, "Importance", "ItemsFirst"]
 every_order = pytest.mark.parametrize("order", ORDERS)
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1}
 

@@ -25,8 +25,8 @@ _NOT_LINKS = re.compile(r"image|img|css|stylesheet|script|\bjs\b|font|swf|misc|c
 _LINKS = re.compile(r"hyperlink|redirect|image link")
 
 
-def read_graph(path: Path) -> Web:
-    """The start page is the first link's source."""
+def read_graph(path: Path, *, with_texts: bool = False) -> Web:
+    """The start page is the first link's source. Link texts cost time, so ask only if needed."""
     reader = RowReader(path)
     refuse_other_formats(reader)
     rows = iter(reader)
@@ -34,6 +34,8 @@ def read_graph(path: Path) -> Web:
     layout = find_layout(reader, head)
     source, target, width = layout.source, layout.target, layout.width
     link_type, direction, undirected = layout.link_type, layout.direction, layout.undirected
+    text = layout.text if with_texts else None
+    texts: dict[tuple[int, int], str] = {}
     numbers: dict[str, int] = {}
     sources, targets = array("q"), array("q")
     for line, cells in chain(head[layout.skipped :], rows):
@@ -52,13 +54,15 @@ def read_graph(path: Path) -> Web:
             end = numbers.setdefault(_page(cells[target]), len(numbers))
         sources.append(start)
         targets.append(end)
+        if text is not None:
+            texts.setdefault((start, end), cells[text])
         if undirected or (direction is not None and cells[direction].lower() in BOTH_WAYS):
             sources.append(end)
             targets.append(start)
     if not sources:
         raise StrategyError(f"{path} has no links. Each line needs a source and a target.")
     _check_size_line(reader, layout, head[0], len(numbers), len(sources) // (1 + undirected))
-    return Web(list(numbers), *tidy_links(sources, targets), starts=[0])
+    return Web(list(numbers), *tidy_links(sources, targets), starts=[0], texts=texts)
 
 
 def _page(name: str) -> str:

@@ -51,6 +51,8 @@ class Layout:
     link_type: int | None = None
     #: The column that says whether a row's link goes both ways.
     direction: int | None = None
+    #: The column with the text of the link.
+    text: int | None = None
     undirected: bool = False
     #: How many rows the file says that it has.
     declared_rows: int | None = None
@@ -137,7 +139,8 @@ def _by_header(reader: RowReader, head: list[Row]) -> Layout | None:
         is_backlinks = names[source] == "referringpageurl"
         link_type = None if is_backlinks else find_column(header, ["type", "linktype"])
         direction = find_column(header, ["type", "direction"])
-        return Layout(skipped, source, target, len(header), header, link_type, direction)
+        text = find_column(header, ["text", "anchor", "anchortext", "linktext"])
+        return Layout(skipped, source, target, len(header), header, link_type, direction, text)
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -12,9 +13,15 @@ from scrapy_strategies.analysis.rows import RowReader, find_column
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.strategies.items_first import ItemsFirst
+from scrapy_strategies.strategies.prior import Prior
 from scrapy_strategies.urls import comparable_url
 
 logger = logging.getLogger(__name__)
+
+
+class MissingColumn(StrategyError):
+    """A page table has no header that names the column asked for."""
 
 
 def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
@@ -25,7 +32,7 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
         if url is not None and column is not None:
             break
     else:
-        raise StrategyError(
+        raise MissingColumn(
             f'{path} needs a header with the columns "url" and "{name}", as a table from '
             "STRATEGY_PAGE_EXPORT has."
         )
@@ -53,19 +60,38 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
         yield comparable_url(cells[url]), number
 
 
-def load_prior(strategy: type[Strategy], options: Options) -> dict[str, float]:
-    """Return the earlier PageRank of each page, on a scale where the mean is 1."""
+def load_prior(strategy: type[Strategy], options: Options) -> Prior:
     if not options.prior:
-        return {}
+        return Prior({})
     if not strategy.uses_prior:
         logger.warning("STRATEGY_PRIOR has no effect on the order %s.", strategy.__name__)
-        return {}
-    ranks: dict[str, float] = {}
+        return Prior({})
     try:
-        for url, rank in read_page_column(Path(options.prior), "pagerank"):
-            ranks[url] = max(rank, ranks.get(url, 0))
-        if not (total := sum(ranks.values())):
-            raise StrategyError(f"{options.prior} has no page with a rank.")
+        return _read_prior(Path(options.prior), issubclass(strategy, ItemsFirst))
     except StrategyError as error:
         raise StrategyError(f"STRATEGY_PRIOR: {error}") from None
-    return {url: rank * len(ranks) / total for url, rank in ranks.items()}
+
+
+def _read_prior(path: Path, with_items: bool) -> Prior:
+    """With items, either of the two columns is enough."""
+    items: dict[str, int] = {}
+    if with_items:
+        with suppress(MissingColumn):
+            items = {url: int(count) for url, count in _largest(path, "items").items()}
+    try:
+        ranks = _largest(path, "pagerank")
+    except MissingColumn:
+        if not items:
+            raise
+        ranks = dict.fromkeys(items, 1.0)
+    total = sum(ranks.values())
+    if not total:
+        raise StrategyError(f"{path} has no page with a rank.")
+    return Prior({url: rank * len(ranks) / total for url, rank in ranks.items()}, items)
+
+
+def _largest(path: Path, column: str) -> dict[str, float]:
+    numbers: dict[str, float] = {}
+    for url, number in read_page_column(path, column):
+        numbers[url] = max(number, numbers.get(url, 0))
+    return numbers

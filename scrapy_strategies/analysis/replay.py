@@ -19,7 +19,10 @@ _REDIRECT_PRIORITY = 2
 
 
 class Replay:
-    """Iterating gives the pages in fetch order. Each fetch takes *latency* seconds."""
+    """Iterating gives the pages in fetch order. Each fetch takes *latency* seconds.
+
+    If the graph has no item counts, every page gives one item.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,9 @@ class Replay:
         self._free_at: dict[str, float] = {}
         self._resting: list[tuple[float, str]] = []
         for page in dict.fromkeys(web.starts):
-            self.frontier.seed(self._add(page, None, START))
+            number = self._add_page(page, None)
+            self._request(page, None, START)
+            self.frontier.seed(number)
 
     def __iter__(self) -> Iterator[int]:
         return self._one_at_a_time() if self._concurrency == 1 else self._overlapping()
@@ -103,30 +108,38 @@ class Replay:
         visit.url = web.urls[page]
         if page in web.redirects:
             target = web.redirects[page]
-            if number[target] < 0:
-                self._add(target, visit, COUNTED, _REDIRECT_PRIORITY)
+            is_new = number[target] < 0
+            if is_new:
+                self._add_page(target, visit)
             frontier.redirect(visit, number[target])
+            if is_new:
+                self._request(target, visit, COUNTED, _REDIRECT_PRIORITY)
             outcome = Outcome(visit, 301, replaced=True)
         else:
             links = visit.links
             for target in web.links(page):
                 if (known := number[target]) < 0:
-                    known = self._add(target, visit, 0)
+                    known = self._add_page(target, visit)
+                    self._request(target, visit, 0, text=web.texts.get((page, target), ""))
                 links[known] = 1.0
             frontier.add_links(visit)
             frontier.finish_work()
-            items = 0 if web.items is None else int(web.items[page])
+            items = 1 if web.items is None else int(web.items[page])
             outcome = Outcome(visit, 200, items, items)
         frontier.finish(outcome)
 
-    def _add(self, page: int, source: Visit | None, flags: int, priority: int = 0) -> int:
+    def _add_page(self, page: int, source: Visit | None) -> int:
         url = self._web.urls[page]
-        host = host_of_name(url)
-        number = self.frontier.add_page(url, site_of(host, self._options.site), source)
-        self._number[page] = number
+        site = site_of(host_of_name(url), self._options.site)
+        number = self._number[page] = self.frontier.add_page(url, site, source)
         self._page.append(page)
-        depth = source.depth + (not priority) if source else 0
-        self.frontier.add_ticket(number, host, source, priority, depth, flags)
-        if self.frontier.reads_links:
-            self.frontier.link(Link(number, url, source))
         return number
+
+    def _request(
+        self, page: int, source: Visit | None, flags: int, priority: int = 0, text: str = ""
+    ) -> None:
+        url, number = self._web.urls[page], self._number[page]
+        depth = source.depth + (not priority) if source else 0
+        self.frontier.add_ticket(number, host_of_name(url), source, priority, depth, flags)
+        if self.frontier.reads_links:
+            self.frontier.link(Link(number, url, source, text))

@@ -36,6 +36,8 @@ class Web:
     items: NDArray[np.int64] | None = None
     #: The URLs of redirects that the crawl was not allowed to follow, by the page that redirects.
     exits: dict[int, str] = field(default_factory=dict)
+    #: The text of each link, by its source and target, if that is known.
+    texts: dict[tuple[int, int], str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.urls)

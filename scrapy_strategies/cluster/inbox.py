@@ -12,6 +12,7 @@ from scrapy_strategies.cluster.router import (
     ANSWER,
     CLAIM,
     CLAIM_DONE,
+    FAMILY,
     NO_LINK,
     PRIVATE,
     SCORES,
@@ -49,25 +50,29 @@ class Inbox:
         self.read_up_to = entry
         for kind, *message in msgpack.unpackb(data):
             if kind == SCORES:
-                self._receive_scores(*message)
+                self._receive_scores(*message[:3])  # format 1 has a fourth, unused number
+            elif kind == FAMILY:
+                self._receive_family(*message)
             elif kind == ANSWER:
                 self._receive_answer(*message)
             elif kind == CLAIM_DONE:
                 self._end_claim(*message)
             else:
                 self._receive_request(kind, live_workers, *message)
+        self._frontier.end_arrivals()
 
-    def _receive_scores(
-        self, key: bytes, shares: list[list[float]], depth: int, family: int
-    ) -> None:
+    def _receive_family(self, key: bytes, relation: int, family: list[Any]) -> None:
+        frontier, page = self._frontier, self._shard.index.find(key)
+        if frontier.guard and page >= 0 and not self._shard.flags[page] & FOREIGN:
+            frontier.guard.join(page, relation, frontier.graph.families.number(*family))
+
+    def _receive_scores(self, key: bytes, shares: list[list[float]], depth: int) -> None:
         frontier, page = self._frontier, self._shard.index.find(key)
         if page < 0:
             return
         page = frontier.graph.resolve(page)
         frontier.receive(page, shares, linked=depth != NO_LINK)
         frontier.shorten(page, depth)
-        if frontier.guard:
-            frontier.guard.join(page, family)
         self._outbox.count_in_transit(-shares[-1][0])
         if self._shard.flags[page] & FOREIGN:
             # The page redirects to another shard. If that is a loop, which no one shard can see,

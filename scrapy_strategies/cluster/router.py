@@ -25,7 +25,8 @@ from scrapy_strategies.requests.store import Encoded
 
 # The kinds of message. A request that cannot travel stays where it is, and sends a CLAIM on its
 # page. The page's owner sends an ANSWER, and gets CLAIM_DONE once the page has been fetched.
-REQUEST, SCORES, CLAIM, ANSWER, CLAIM_DONE = range(5)
+# FAMILY tells the owner what the trap guard makes of a page.
+REQUEST, SCORES, CLAIM, ANSWER, CLAIM_DONE, FAMILY = range(6)
 #: The depth of scores that come without a link.
 NO_LINK = 0xFFFFFFFF
 PRIVATE = 1 << 31
@@ -116,18 +117,25 @@ class Outbox:
 
     def take_entries(self) -> list[tuple[str, bytes]]:
         """Return what there is to send, as entries for the inboxes of shards."""
-        guard = self._frontier.guard
         for page, depth in self._scored.items():
             if not self._graph.flags[page] & REQUESTED:
                 shares = self._frontier.hand_over(page)
                 self.count_in_transit(shares[-1][0])
-                self._send_about(page, SCORES, shares, depth, guard.family[page] if guard else 0)
+                self._send_about(page, SCORES, shares, depth)
         self._scored.clear()
+        self._send_families()
         while self._to_claim_again and self._to_claim_again[0][0] <= monotonic():
             page, claim = self._start_claims[self._to_claim_again.popleft()[1]]
             self._send_about(page, CLAIM, *claim)
         messages, self._messages = self._messages, defaultdict(list)
         return [(shard, entry) for shard, each in messages.items() for entry in _entries(each)]
+
+    def _send_families(self) -> None:
+        guard = self._frontier.guard
+        while guard and guard.foreign:
+            page, families = guard.foreign.pop(), self._graph.families
+            family = families.describe(families.of_page[page])
+            self._send_about(page, FAMILY, families.relation[page], family)
 
     def _owner(self, key: bytes, site: str) -> str:
         options = self._options

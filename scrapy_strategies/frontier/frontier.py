@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from scrapy_strategies.frontier.last_pages import LastPages
+from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.scoring import Scoring, logs_needed
@@ -15,16 +16,12 @@ from scrapy_strategies.frontier.tickets import (
     EXPANDED,
     FIRST,
     OPEN,
-    POSTPONED,
     SCORED,
     START,
-    TIER_SHIFT,
     TURN,
     UNSAVED,
     Tickets,
 )
-from scrapy_strategies.frontier.traps import TrapGuard
-from scrapy_strategies.frontier.waiting import WaitingTickets
 from scrapy_strategies.graph.graph import (
     FAILED,
     FETCHED,
@@ -36,7 +33,7 @@ from scrapy_strategies.graph.graph import (
     Graph,
 )
 from scrapy_strategies.graph.records import Link, Outcome, Visit
-from scrapy_strategies.graph.state import State, edit, view
+from scrapy_strategies.graph.state import State, view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 
@@ -67,22 +64,14 @@ class Frontier:
         self.graph = graph = Graph(state)
         self.scoring = Scoring(graph, strategy, options, prior or {})
         self.strategy, self.seeded = self.scoring.strategy, self.scoring.seeded
-        self.reads_links, self.reads_outcomes = (
-            self.scoring.reads_links,
-            self.scoring.reads_outcomes,
-        )
         self.tickets = Tickets(state, self.strategy.scores)
-        guarded = strategy.guards_traps if options.trap_guard is None else options.trap_guard
-        self.guard = None if options.trap_guard is False else TrapGuard(graph, postpones=guarded)
-        self._guarded = guarded
-        self._queue = WaitingTickets(graph, self.tickets, self.strategy, guarded)
         self._by_page = PageTickets(graph, self.tickets)
+        self._ordering = ordering = Ordering(graph, self.tickets, self._by_page, self.scoring)
+        self._queue, self.guard = ordering.queue, ordering.guard
+        self.reads_links, self.reads_outcomes = self.scoring.reads_links, ordering.reads_outcomes
         self._last = LastPages(state)
-        self._budget = options.site_budget
+        self._budget = options.site_budget or 0
         self._spent = graph.site_columns.column("spent", "I")
-        # Tickets are queued late, once the page that links to them has given them a score.
-        self._staged: list[int] = []
-        self._work: Iterator[None] | None = None
 
         self.in_progress = 0
         #: How many tickets are open, apart from those that this run has skipped.
@@ -93,8 +82,6 @@ class Frontier:
         self._skipped = 0
         #: The last peek gave up before it had an answer.
         self.peek_again = False
-        #: How many times all scores have been recomputed.
-        self.refreshes = 0
         #: The pages of start requests that an earlier run had in memory only.
         self.lost_starts: list[int] = []
         self._resume()
@@ -142,12 +129,15 @@ class Frontier:
         if not self.graph.flags[page] & SEED:
             self.graph.flags[page] |= SEED
             self.scoring.started(page)
-            self._move(page)
+            self._ordering.move(page)
 
     def link(self, link: Link) -> None:
         """Show the strategy a queued request. Needed only if ``reads_links``."""
-        self.scoring.linked(link)
-        self._move(link.page)
+        self._ordering.linked(link)
+
+    def end_arrivals(self) -> None:
+        """The links of a message from another shard have all been shown."""
+        self._ordering.end_arrivals()
 
     def add_ticket(
         self,
@@ -174,11 +164,11 @@ class Frontier:
         self._by_page.add(ticket, page)
         self.unfinished += 1
         if not paused:
-            self._last.tickets.get(page, self._staged).append(ticket)
+            self._last.tickets.get(page, self._ordering.staged).append(ticket)
         return ticket
 
     def unpause(self, ticket: int) -> None:
-        self._staged.append(ticket)
+        self._ordering.staged.append(ticket)
 
     def discard(self, ticket: int) -> None:
         """A paused ticket is not wanted after all."""
@@ -188,26 +178,20 @@ class Frontier:
 
     def peek(self, gate: Gate | None = None) -> int:
         """Return the best ticket whose slot can start it now, or 0."""
-        if self._staged:
-            for ticket in self._staged:
-                self._queue.add(ticket)
-            self._staged.clear()
+        self._ordering.queue_staged()
         self.peek_again = False
         for _ in range(_SET_ASIDE_AT_ONCE):
             ticket = self._queue.peek(gate)
-            if not ticket or not ((self._budget or self._guarded) and self._set_aside(ticket)):
+            if not ticket or not (
+                (self._budget and self._set_aside(ticket)) or self._ordering.reconsiders(ticket)
+            ):
                 return ticket
         self.peek_again = True
         return 0
 
     def standing(self, ticket: int) -> tuple[int, float, int]:
         """Return a value that compares the tickets of different frontiers: smaller goes first."""
-        tickets = self.tickets
-        site_score = self.strategy.site_score(self.graph.site[tickets.page[ticket]])
-        key = tickets.key(ticket)
-        if tickets.tier[ticket] == TURN:  # peek returned it, so its turn has come
-            key -= (TURN - FIRST) << TIER_SHIFT
-        return key >> TIER_SHIFT, -site_score, key
+        return self._queue.standing(ticket)
 
     def slot_of(self, ticket: int) -> str:
         number: int = self.tickets.slot[ticket]
@@ -232,7 +216,9 @@ class Frontier:
         if not tickets.flags[ticket] & COUNTED:
             tickets.flags[ticket] |= COUNTED
             self._spent[self.graph.site[page]] += 1
-        return Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
+        visit = Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
+        self._ordering.dispatched(visit)
+        return visit
 
     def put_back(self, visit: Visit) -> None:
         """Turn a visit that has not begun back into a paused ticket."""
@@ -254,7 +240,7 @@ class Frontier:
     def release_last(self) -> bool:
         """Let one page that was put last go. Return whether there was one."""
         tickets = self._last.release()
-        self._staged += tickets
+        self._ordering.staged += tickets
         return bool(tickets)
 
     # Finishing
@@ -265,16 +251,13 @@ class Frontier:
         if graph.redirects and not graph.redirects.keys().isdisjoint(links):
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
-        before = self._waiting_scores(visit)
+        before = self._ordering.waiting_scores(visit)
         # A page that only asks for itself again is not ready, and has its links still to give.
         if not graph.flags[page] & FETCHED and (links or not visit.repeated):
             graph.add_links(visit)
             self.scoring.visited(visit)
-            if self.guard:
-                self.guard.inspect(visit)
-            if self._work is None and (due := self.scoring.due()):
-                self._work = self._refresh(due)
-        self._follow_scores(before, visit.depth + 1)
+            self._ordering.refresh_if_due()
+        self._ordering.follow_scores(before, visit.depth + 1)
         if visit.ticket:
             self.tickets.flags[visit.ticket] |= EXPANDED
             self._queue.release_hold(visit.ticket)
@@ -290,8 +273,7 @@ class Frontier:
         if page in graph.path(target):  # sent back to where it came from, as by a cookie check
             graph.redirect(target, target)
         graph.redirect(page, target)
-        if self.guard:
-            self.guard.join(target, self.guard.family[page])
+        self._ordering.redirected(page, target)
         self.receive(graph.resolve(target), self.hand_over(page))
 
     def leave(self, visit: Visit, url: str) -> None:
@@ -304,7 +286,7 @@ class Frontier:
 
     def receive(self, page: int, shares: Sequence[Sequence[float]], linked: bool = True) -> None:
         self.scoring.receive(page, shares, linked)
-        self._move(page)
+        self._ordering.move(page)
 
     def shorten(self, page: int, depth: int) -> None:
         """A waiting page has been found at *depth*."""
@@ -315,19 +297,16 @@ class Frontier:
     def finish(self, outcome: Outcome) -> None:
         """Record how a visit ended. A resumed job repeats it unless its ticket is closed too."""
         graph, visit = self.graph, outcome.visit
-        self.abandon(visit)
+        self._end(visit)
         graph.add_fetch(visit.page, outcome.status, outcome.items)
         if bool(outcome.error) != bool(graph.flags[visit.page] & FAILED):
             graph.flags[visit.page] ^= FAILED
-        if self.reads_outcomes:
-            before = self._waiting_scores(visit)
-            self.scoring.finished(outcome)
-            self._follow_scores(before, visit.depth + 1)
+        self._ordering.finished(outcome)
 
     def abandon(self, visit: Visit) -> None:
         """End a visit without an outcome. Its ticket stays open, for a resumed job."""
-        self.in_progress -= 1
-        self._queue.release_hold(visit.ticket)
+        self._end(visit)
+        self._ordering.abandoned(visit)
 
     def close(self, ticket: int) -> None:
         """A request is done for good."""
@@ -349,71 +328,39 @@ class Frontier:
     # Recomputing scores
 
     @property
+    def refreshes(self) -> int:
+        """How many times all scores have been recomputed."""
+        return self._ordering.refreshes
+
+    @property
     def is_refreshing(self) -> bool:
         """Whether scores are being recomputed; ``work`` takes that forward."""
-        return self._work is not None
+        return self._ordering.refresh is not None
 
     def work(self) -> None:
         """Do a few milliseconds of the recomputation."""
-        if self._work is not None and next(self._work, True):
-            self._work = None
+        self._ordering.work()
 
     def finish_work(self) -> None:
-        while self._work is not None:
+        while self.is_refreshing:
             self.work()
 
-    def _refresh(self, due: list[Strategy]) -> Iterator[None]:
-        yield from self.scoring.refresh(due)
-        if self.strategy in due:
-            self.refreshes += 1
-            yield from self._queue.sort_again()
-
-    def _waiting_scores(self, visit: Visit) -> list[tuple[int, float]]:
-        """Return the waiting pages whose scores a hook may change for *visit*, with those."""
-        first, scores = self._by_page.first, self.strategy.scores
-        return [(page, scores[page]) for page in (visit.page, *visit.links) if first[page]]
-
-    def _follow_scores(self, before: list[tuple[int, float]], depth: int) -> None:
-        first, further, scores = self._by_page.first, self._by_page.further, self.strategy.scores
-        queued, depths = self._queue.queued, self.tickets.depth
-        for page, score in before:
-            ticket = first[page]
-            if scores[page] != score and (queued[ticket] or page in further):
-                self._move(page)
-            if depths[ticket] > depth:
-                depths[ticket] = depth
-
-    def _move(self, page: int) -> None:
-        queue, ticket = self._queue, self._by_page.first[page]
-        if queue.queued[ticket]:
-            queue.move(ticket)
-        if page in self._by_page.further:
-            for ticket in self._by_page.newest_further(page):
-                if queue.queued[ticket]:
-                    queue.move(ticket)
+    def _end(self, visit: Visit) -> None:
+        self.in_progress -= 1
+        self._queue.release_hold(visit.ticket)
 
     def _set_aside(self, ticket: int) -> bool:
-        """Take the best ticket out of the way if it is over budget, or in a suspected trap."""
-        tickets = self.tickets
-        if tickets.flags[ticket] & COUNTED:
+        """Take the best ticket out of the way if it is over its site's budget."""
+        page = self.tickets.page[ticket]
+        is_within = self._spent[self.graph.site[page]] < self._budget
+        if is_within or self.tickets.flags[ticket] & COUNTED:
             return False
-        page = tickets.page[ticket]
-        if self._budget and self._spent[self.graph.site[page]] >= self._budget:
-            self._queue.remove(ticket)
-            self._queue.release_hold(ticket)
-            self._by_page.remove(ticket, page)
-            self.over_budget.append(ticket)
-            self.over_budget_count += 1
-            return True
-        if self._guarded and tickets.tier[ticket] == SCORED and self._suspected(page):
-            self._queue.remove(ticket)
-            tickets.tier[ticket] = POSTPONED
-            self._queue.add(ticket)
-            return True
-        return False
-
-    def _suspected(self, page: int) -> bool:
-        return self.guard is not None and self.guard.suspects(page)
+        self._queue.remove(ticket)
+        self._queue.release_hold(ticket)
+        self._by_page.remove(ticket, page)
+        self.over_budget.append(ticket)
+        self.over_budget_count += 1
+        return True
 
     def _resume(self) -> None:
         tickets = self.tickets
@@ -425,8 +372,6 @@ class Frontier:
         waiting = tickets.having(OPEN)
         if not len(waiting):
             return
-        if not self._guarded and POSTPONED in view(tickets.tier):
-            edit(tickets.tier)[view(tickets.tier) == POSTPONED] = SCORED
         self._by_page.load(waiting)
         self.unfinished = len(waiting)
         is_last = np.isin(view(tickets.page)[waiting], list(self._last.tickets))

@@ -25,7 +25,7 @@ class Queue(Protocol):
         """Queue a ticket, or move it to where its score now puts it."""
 
     def push_sorted(self, tickets: list[int]) -> None:
-        """Push tickets that share a slot and a site and are in the order of their keys."""
+        """Push tickets that share a slot and a group and are in the order of their keys."""
 
     def peek(self, gate: Gate | None) -> int | None:
         """Return the best key whose slot can start a request."""
@@ -71,6 +71,9 @@ class SlotQueue:
 
     def __bool__(self) -> bool:
         return bool(self._slots)
+
+    def slots(self) -> list[int]:
+        return list(self._slots)
 
     def push(self, ticket: int) -> None:
         tickets = self._tickets

@@ -16,6 +16,8 @@ from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.graph.state import State, assume_changed
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
+from scrapy_strategies.strategies.grouped import GroupedStrategy
+from scrapy_strategies.strategies.prior import Prior
 from scrapy_strategies.strategies.seeded import SeededRank
 from scrapy_strategies.urls import comparable_url
 
@@ -51,7 +53,7 @@ class Scoring:
         self, graph: Graph, strategy: type[Strategy], options: Options, prior: Mapping[str, float]
     ) -> None:
         self._graph = graph
-        self._prior = prior
+        self._prior = prior if isinstance(prior, Prior) else Prior(prior)
         self._is_saved = graph.state.saved
         #: How many new pages were in the prior, and how many were not.
         self.recalled = self.unrecalled = 0
@@ -63,6 +65,7 @@ class Scoring:
             self._forget()
         graph.state.values["signature"] = signature(strategy, options)
         self.strategy = strategy(graph, options)
+        self.grouped = self.strategy if isinstance(self.strategy, GroupedStrategy) else None
         self._all = [self.strategy]
         if _adds_coverage(strategy, options):
             self._all.append(SeededRank(graph, options))
@@ -76,13 +79,22 @@ class Scoring:
             rank = self._prior.get(comparable_url(url))
             if rank is None:
                 self.unrecalled += 1
+                self.strategy.not_recalled(page, self._prior.new_page_rank)
             else:
                 self.recalled += 1
                 self.strategy.recalled(page, rank)
 
     def linked(self, link: Link) -> None:
+        if self._prior.item_counts:
+            url = comparable_url(link.url)
+            link.earlier_items = self._prior.item_counts.get(url)
+            link.is_new = url not in self._prior
         self.strategy.linked(link)
         self._save(link.page)
+        if self.grouped and link.source:
+            link.source.queued.append(link)
+        elif self.grouped:
+            self.grouped.arrived([link])
 
     def started(self, page: int) -> None:
         for each in self._all:
@@ -169,6 +181,8 @@ class Scoring:
             if page in results:
                 status, items = results[page]
                 self.finished(Outcome(visit, status, items, items))
+            elif self.grouped:
+                self.grouped.arrived(visit.queued)
             for target in links.keys() & graph.redirects.keys():
                 if not graph.flags[target] & FETCHED:
                     self.receive(graph.resolve(target), self.hand_over(target))

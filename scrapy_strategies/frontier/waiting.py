@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_strategies.frontier.barrier import Barrier
+from scrapy_strategies.frontier.group_queue import GroupQueue
 from scrapy_strategies.frontier.queue import Gate, Queue, SlotQueue
-from scrapy_strategies.frontier.site_queue import SiteQueue
 from scrapy_strategies.frontier.tickets import (
+    FIRST,
     POSTPONED,
     PRIORITY_SHIFT,
     SCORED,
     TICKET_MASK,
+    TIER_SHIFT,
     TURN,
     Tickets,
 )
@@ -32,15 +34,20 @@ _Place = tuple[tuple[float, int], float]
 class WaitingTickets:
     """Two queues: one in order of score, and one in order of arrival that takes turns with it."""
 
-    def __init__(self, graph: Graph, tickets: Tickets, strategy: Strategy, guarded: bool) -> None:
-        self._graph = graph
+    def __init__(
+        self,
+        graph: Graph,
+        tickets: Tickets,
+        strategy: Strategy,
+        guarded: bool,
+        by_group: GroupQueue | None = None,
+    ) -> None:
         self._tickets = tickets
         self._strategy = strategy
-        self._scored: Queue = (
-            SiteQueue(tickets, graph.site, strategy.site_score)
-            if strategy.scores_sites
-            else SlotQueue(tickets)
-        )
+        if by_group is None and strategy.scores_sites:
+            by_group = GroupQueue(tickets, graph.site, strategy.site_score)
+        self._by_group = by_group
+        self._scored: Queue = by_group or SlotQueue(tickets)
         self._turns = SlotQueue(tickets)
         self._values = graph.state.values
         self.queued = tickets.columns.column(None, "B")
@@ -96,6 +103,16 @@ class WaitingTickets:
         priority = self._tickets.priority
         if ticket in self._holds and priority[successor] > priority[ticket]:
             self._holds[successor] = self._holds.pop(ticket)
+
+    def _group_score(self, ticket: int) -> float:
+        queue = self._by_group
+        return queue.score(queue.groups[self._tickets.page[ticket]]) if queue else 0.0
+
+    def standing(self, ticket: int) -> tuple[int, float, int]:
+        key = self._tickets.key(ticket)
+        if self._tickets.tier[ticket] == TURN:  # peek returned it, so its turn has come
+            key -= (TURN - FIRST) << TIER_SHIFT
+        return key >> TIER_SHIFT, -self._group_score(ticket), key
 
     def release_slot(self, slot: str) -> None:
         number = self._tickets.slots.get(slot)
@@ -177,8 +194,10 @@ class WaitingTickets:
         if not len(chosen):
             return
         groups = view(tickets.slot)[chosen].astype(np.uint64)
-        if self._strategy.scores_sites and not turns:
-            groups |= view(self._graph.site)[view(tickets.page)[chosen]].astype(np.uint64) << 32
+        if self._by_group and not turns:
+            groups |= (
+                view(self._by_group.groups)[view(tickets.page)[chosen]].astype(np.uint64) << 32
+            )
         order = tickets.sort(chosen, groups)
         cuts = (np.flatnonzero(np.diff(groups[order])) + 1).tolist()
         ordered = chosen[order].tolist()

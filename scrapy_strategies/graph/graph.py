@@ -6,7 +6,9 @@ from array import array
 from collections.abc import Iterator
 from functools import cached_property
 
+from scrapy_strategies.graph.families import Families
 from scrapy_strategies.graph.index import PageIndex
+from scrapy_strategies.graph.kinds import Kinds
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.graph.state import Names, State
 
@@ -77,6 +79,14 @@ class Graph:
     def index(self) -> PageIndex:
         """Finds a page by its key. Built on demand, since a replay has no keys."""
         return PageIndex(self.pages)
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        return Kinds(self.state, self.pages)
+
+    @cached_property
+    def families(self) -> Families:
+        return Families(self.state, self.pages)
 
     def add_page(self, url: str, site: str) -> int:
         page = self.pages.add_row()

@@ -23,6 +23,8 @@ class Visit:
     found: list[tuple[int, str]] = field(default_factory=list)
     #: Whether the page asked for itself again, as a retry or a poll does.
     repeated: bool = False
+    #: The requests that it has queued in this frontier, if the strategy groups pages.
+    queued: list[Link] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +42,10 @@ class Link:
     #: A sitemap's ``<priority>`` for the page, and its ``<lastmod>`` in seconds since 1970.
     sitemap_priority: float | None = None
     lastmod: float | None = None
+    #: How many items the page gave in the crawl of ``STRATEGY_PRIOR``, if it was fetched there.
+    earlier_items: int | None = None
+    #: Whether there is such a crawl, and it did not know the page.
+    is_new: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -57,3 +63,8 @@ class Outcome:
     error: str = ""
     #: Whether a redirect or a retry takes its place.
     replaced: bool = False
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether a retry, or a redirect to a new page, will tell what this page gives."""
+        return self.replaced and (not self.status or bool(self.visit.found or self.visit.queued))

@@ -7,12 +7,14 @@ from typing import Any
 
 from scrapy.utils.asyncio import create_looping_call
 
+from scrapy_strategies.analysis.kinds import largest_kinds
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
 
 logger = logging.getLogger(__name__)
 
 UPDATE_SECONDS = 1.0
+LOGGED_KINDS = 15
 
 
 class Progress:
@@ -36,6 +38,7 @@ class Progress:
             if loop.running:
                 loop.stop()
         self._update()
+        self._log_kinds()
         scorings = [shard.frontier.scoring for shard in self._job.shards]
         if any(each.unrecalled for each in scorings) and not any(
             each.recalled for each in scorings
@@ -53,7 +56,7 @@ class Progress:
         occasional = {
             "recomputations": sum(each.refreshes for each in frontiers),
             "over_budget": sum(each.over_budget_count for each in frontiers),
-            "traps": sum(each.guard.suspected for each in frontiers if each.guard),
+            "traps": sum(len(each.guard.named) for each in frontiers if each.guard),
         }
         figures |= {name: value for name, value in occasional.items() if value}
         coverage = self._job.coverage()
@@ -62,6 +65,13 @@ class Progress:
         for name, value in figures.items():
             self._plan.crawler.stats.set_value(f"strategy/{name}", value)
         return figures
+
+    def _log_kinds(self) -> None:
+        kinds = largest_kinds((shard.frontier for shard in self._job.shards), LOGGED_KINDS)
+        if kinds:
+            line = "\n  {}: {:,} fetched, {:,} items, {:,} waiting"
+            lines = "".join(line.format(*kind) for kind in kinds)
+            logger.info("The largest kinds of page:%s", lines, extra={"spider": self._plan.spider})
 
     def _own_sites(self) -> int:
         """Count only the sites fetched from: a shard also knows those that it links to."""

@@ -62,6 +62,9 @@ class Strategy:
     def recalled(self, page: int, rank: float) -> None:
         """An earlier crawl gave a new page this PageRank, where the mean page has 1."""
 
+    def not_recalled(self, page: int, rank: float) -> None:
+        """The earlier crawl lacks a new page. With *rank* it would go before most known pages."""
+
     def requeued(self, page: int, source: Visit | None) -> None:
         """A page that was handed out before is requested again, and not as a retry."""
 

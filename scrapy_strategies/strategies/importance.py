@@ -9,16 +9,18 @@ folder   known pages in its folder, which will link to it when they are fetched
 site     pages fetched from its site, whose navigation has had its say
 
 An earlier crawl knows better than these signs: with a prior, partial PageRank alone decides.
+A sitemap's priority and lastmod multiply the score.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from time import time
 from typing import Any
 from zlib import crc32
 
 from scrapy_strategies.graph.graph import FETCHED, Graph
-from scrapy_strategies.graph.records import Visit
+from scrapy_strategies.graph.records import Link, Visit
 from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX
@@ -26,6 +28,8 @@ from scrapy_strategies.strategies.flow import PRIOR_WEIGHT, SLICE_PAGES, Flow
 from scrapy_strategies.strategies.seeded import SeededRank
 
 _FOLDERS = 1 << 16  # folders are counted by hash
+#: A sitemap's <priority> of 1 multiplies a score by this much more than one of 0.
+PRIORITY_RANGE = 100
 
 
 def blend(partial: Any, seeded: Any, novelty: Any, links: Any, folder: Any, site: Any) -> Any:
@@ -44,6 +48,7 @@ class Importance(SeededRank):
         super().__init__(graph, options)
         self.partial = Flow(graph, "pagerank", self.column("partial"), floor=1.0)
         self.novelty, self.in_links = self.column("novelty", "f"), self.column("in_links", "f")
+        self.sitemap_bonus = graph.pages.column(PREFIX + "sitemap_bonus", "f")
         self.folder = graph.pages.column(PREFIX + "folder", "H")
         self.folders = graph.state.columns(PREFIX + "folders")
         self.folder_pages = self.folders.column("pages", "I")
@@ -64,6 +69,26 @@ class Importance(SeededRank):
         self.memory["has_prior"] = True
         self.partial.add(page, rank * PRIOR_WEIGHT)
         self._score([page])
+
+    def not_recalled(self, page: int, rank: float) -> None:
+        if "has_prior" in self.memory:
+            self.recalled(page, rank)
+
+    def linked(self, link: Link) -> None:
+        if link.sitemap_priority is None and link.lastmod is None:
+            return
+        factor = 1.0
+        if link.sitemap_priority is not None:
+            factor *= PRIORITY_RANGE ** (min(max(link.sitemap_priority, 0), 1) - 0.5)
+        if link.lastmod is not None:
+            factor *= 1 + 1 / (1 + self.days_since(link.lastmod) / 30)
+        self.sitemap_bonus[link.page] = factor - 1
+        self._score([link.page])
+
+    def days_since(self, moment: float) -> float:
+        """Count up to a saved time, so that a resumed job gives the same ages."""
+        now: float = self.memory.setdefault("first_lastmod_at", time())
+        return max(now - moment, 0) / 86400
 
     def visited(self, visit: Visit) -> None:
         super().visited(visit)
@@ -99,14 +124,15 @@ class Importance(SeededRank):
 
     def _score(self, pages: list[int]) -> None:
         scores, partial, seeded = self.scores, self.partial.rank, self.flow.rank
+        bonus = self.sitemap_bonus
         if "has_prior" in self.memory:
             for page in pages:
-                scores[page] = partial[page]
+                scores[page] = (1 + bonus[page]) * partial[page]
             return
         novelty, in_links, folder, site = self.novelty, self.in_links, self.folder, self.graph.site
         folder_pages, site_fetched = self.folder_pages, self.site_fetched
         for page in pages:
-            scores[page] = blend(
+            scores[page] = (1 + bonus[page]) * blend(
                 partial[page],
                 seeded[page],
                 novelty[page],
@@ -117,10 +143,11 @@ class Importance(SeededRank):
 
     def _score_slice(self, pages: slice) -> None:
         partial = view(self.partial.rank)[pages]
+        factor = 1 + view(self.sitemap_bonus)[pages].astype(float)
         if "has_prior" in self.memory:
-            edit(self.scores)[pages] = partial
+            edit(self.scores)[pages] = factor * partial
             return
-        edit(self.scores)[pages] = blend(
+        edit(self.scores)[pages] = factor * blend(
             partial,
             view(self.flow.rank)[pages],
             view(self.novelty)[pages].astype(float),

@@ -20,6 +20,9 @@ class Opic(Strategy):
     def recalled(self, page: int, rank: float) -> None:
         self.scores[page] += rank
 
+    def not_recalled(self, page: int, rank: float) -> None:
+        self.recalled(page, rank)
+
     def visited(self, visit: Visit) -> None:
         cash = self.scores
         if total_weight := sum(visit.links.values()):

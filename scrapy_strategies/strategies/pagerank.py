@@ -27,6 +27,9 @@ class PartialPageRank(Strategy):
     def recalled(self, page: int, rank: float) -> None:
         self.flow.add(page, rank * PRIOR_WEIGHT)
 
+    def not_recalled(self, page: int, rank: float) -> None:
+        self.recalled(page, rank)
+
     def visited(self, visit: Visit) -> None:
         self.flow.push(visit)  # the temporary ranks
 

@@ -1,0 +1,40 @@
+"""What each kind of page has given, for the closing log and ``status``."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.tickets import OPEN
+from scrapy_strategies.graph.kinds import public_name
+from scrapy_strategies.graph.state import view
+from scrapy_strategies.strategies.items_first import KIND_FETCHED, KIND_ITEMS
+
+
+class KindFigures(NamedTuple):
+    kind: str
+    fetched: int
+    items: int
+    waiting: int
+
+
+def largest_kinds(frontiers: Iterable[Frontier], count: int) -> list[KindFigures]:
+    """Sum up the shards of a job. Only ItemsFirst keeps these figures."""
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for frontier in frontiers:
+        if KIND_FETCHED not in frontier.state.columns("kinds").named:
+            continue
+        kinds, tickets = frontier.graph.kinds, frontier.tickets
+        open_pages = view(tickets.page)[tickets.having(OPEN)]
+        waiting = np.bincount(view(kinds.of_page)[open_pages], minlength=len(kinds.names))
+        fetched, items = kinds.columns.named[KIND_FETCHED], kinds.columns.named[KIND_ITEMS]
+        for name, *figures in zip(kinds.names, fetched, items, waiting.tolist(), strict=False):
+            if name and any(figures):
+                total = totals[public_name(name)]
+                total[:] = map(sum, zip(total, figures, strict=True))
+    rows = [KindFigures(name, *figures) for name, figures in totals.items()]
+    return sorted(rows, key=lambda row: (-row.fetched - row.waiting, row.kind))[:count]
