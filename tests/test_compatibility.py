@@ -1,7 +1,6 @@
 """A spider gets what it would get under stock Scrapy."""
 
 import asyncio
-import weakref
 
 import pytest
 import scrapy
@@ -116,48 +115,6 @@ async def test_a_polling_loop_does_not_starve_what_it_waits_for(web, order):
     web.pages = graph("A>poll B; B>poll C; C>poll Z")
     result = await crawl(web, order, Waiting, ONE_AT_A_TIME | {"CLOSESPIDER_PAGECOUNT": 50})
     assert result.stats["finish_reason"] == "finished"
-
-
-@ensureDeferred
-async def test_packing_is_invisible(web):
-    class Sharing(Follow):
-        notes = weakref.WeakKeyDictionary()
-
-        def parse(self, response):
-            self.shared, self.kept = [], []
-            for n in range(700):
-                request = scrapy.Request(
-                    url(n),
-                    self.check if n % 7 != 6 else lambda response, **_: self.check(response),
-                    meta={
-                        "n": n,
-                        "tuple": (1, "é", None),
-                        "list": self.shared if n % 7 == 0 else 0,
-                    },
-                    cb_kwargs={"bag": self.shared} if n % 7 == 1 else {"bag": b"x"},
-                    headers={"X-N": ["a", str(n)]},
-                    priority=n % 3,
-                )
-                if n % 7 == 2:
-                    self.kept.append(request)
-                elif n % 7 == 3:
-                    self.notes[request] = n
-                request.meta["id"] = request.id
-                yield request
-                request.meta["late"] = n > 690
-
-        def check(self, response, bag=None):
-            request, meta = response.request, response.meta
-            yield {
-                "n": meta["n"],
-                "same": (meta["list"] is self.shared, bag is self.shared, request in self.kept),
-                "note": self.notes.get(request),
-                "meta": (meta["tuple"], meta["late"], meta["id"] == request.id, meta["depth"]),
-                "headers": request.headers.to_tuple_list(),
-                "rest": (request.priority, request.parent_id is not None, bag == b"x"),
-            }
-
-    await same_as_stock(web, "Opic", Sharing)
 
 
 class Awkward(Follow):

@@ -13,6 +13,7 @@ from scrapy.http import JsonRequest
 from scrapy.settings import Settings
 
 from scrapy_strategies import StrategyError
+from scrapy_strategies.requests.pickled import RequestCodec
 from scrapy_strategies.requests.plain import PlainCodec
 from tests.spiders import Follow
 from tests.web import url
@@ -67,3 +68,28 @@ def test_stored_data_cannot_name_code(spider):
     with pytest.raises(ValueError):
         codec.decode(kind, pickle.dumps(print))
     assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("codec", "loads"), [(RequestCodec, pickle.loads), (PlainCodec, msgpack.unpackb)]
+)
+def test_the_stored_fields_are_those_of_format_1(spider, codec, loads):
+    request = scrapy.Request(
+        url("A"),
+        method="PUT",
+        encoding="latin1",
+        dont_filter=True,
+        priority=3,
+        body="x",
+        headers={"A": "b"},
+        cookies={"c": "d"},
+        flags=["f"],
+        cb_kwargs={"k": 2},
+        meta={"m": 1},
+        parent_id=7,
+    )
+    *fields, id, parent_id, extra = loads(codec(spider).encode(request)[1])
+    assert fields[:6] == [url("A"), "PUT", "latin1", True, 3, b"x"]
+    assert fields[6:] == [{b"A": [b"b"]}, {"c": "d"}, ["f"], {"k": 2}, {"m": 1}]
+    assert id in (request.id, msgpack.ExtType(4, b"%d" % request.id))
+    assert (parent_id, extra) == (7, None)

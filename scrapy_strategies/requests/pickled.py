@@ -10,13 +10,8 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.utils.misc import load_object
 
-from scrapy_strategies.compat.request import build_request, request_parts
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.lifecycle.shard import holds_browser_page
-from scrapy_strategies.requests.packed import own_slots, plain_text
-
-#: Where meta is among the fields that are saved.
-META_FIELD = 10
+from scrapy_strategies.requests.fields import RequestFields, holds_browser_page
 
 
 class RequestCodec:
@@ -40,41 +35,15 @@ class RequestCodec:
             kind = f"{self._names[request.callback]} {self._names[request.errback]} "
         except KeyError:
             raise ValueError("its callback or errback is not a method of the spider") from None
-        extra = None
         if cls is not Request:
             kind += f"{cls.__module__}.{cls.__qualname__}"
             if self.resolve(kind)[0] is not cls:
                 raise ValueError("its class cannot be imported")
-            names = [*own_slots(cls), *getattr(request, "__dict__", ())]
-            extra = {name: getattr(request, name) for name in names if hasattr(request, name)}
-        headers, cookies, flags, cb_kwargs, meta = request_parts(request)
-        if meta and "link_text" in meta:
-            meta = meta | {"link_text": plain_text(meta["link_text"])}
-        fields = [
-            request.url,
-            request.method,
-            request.encoding,
-            request.dont_filter,
-            request.priority,
-            request.body,
-            dict(dict.items(headers)) if headers else None,
-            cookies,
-            flags,
-            cb_kwargs,
-            meta,
-            request.id,
-            request.parent_id,
-            extra,
-        ]
-        return kind, self._dumps(fields)
+        return kind, self._dumps(RequestFields.of(request))
 
     def decode(self, kind: str, data: bytes) -> Request:
         cls, callback, errback = self.resolve(kind)
-        url, *fields, extra = self._loads(data)
-        request = build_request(cls, url, callback, errback, *fields)
-        for name, value in (extra or {}).items():
-            object.__setattr__(request, name, value)
-        return request
+        return self._loads(data).build(cls, callback, errback)
 
     def resolve(self, kind: str) -> tuple[type[Request], Any, Any]:
         """Return the class, the callback and the errback of a kind of request."""
@@ -100,8 +69,8 @@ class RequestCodec:
             ) from None
         return cls
 
-    def _dumps(self, fields: list[Any]) -> bytes:
-        return pickle.dumps(fields, protocol=5)
+    def _dumps(self, fields: RequestFields) -> bytes:
+        return pickle.dumps(fields.as_list(), protocol=5)
 
-    def _loads(self, data: bytes) -> Any:
-        return pickle.loads(data)
+    def _loads(self, data: bytes) -> RequestFields:
+        return RequestFields(*pickle.loads(data))

@@ -13,8 +13,8 @@ from itemadapter import ItemAdapter
 from scrapy import Item, Request, Spider
 
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.requests.packed import plain_text
-from scrapy_strategies.requests.pickled import META_FIELD, RequestCodec
+from scrapy_strategies.requests.fields import RequestFields, plain_text
+from scrapy_strategies.requests.pickled import RequestCodec
 
 _ITEM = 0
 _COLLECTIONS: dict[int, Any] = {1: tuple, 2: set, 3: frozenset}
@@ -51,13 +51,13 @@ class PlainCodec(RequestCodec):
             raise StrategyError(f"{path} is not a Request class that this worker has imported.")
         return cls
 
-    def _dumps(self, fields: list[Any]) -> bytes:
-        _check_meta(fields[META_FIELD])
-        return self._pack(fields)
+    def _dumps(self, fields: RequestFields) -> bytes:
+        _check_meta(fields.meta)
+        return self._pack(fields.as_list())
 
-    def _loads(self, data: bytes) -> Any:
-        fields = self._unpack(data)
-        _check_meta(fields[META_FIELD])
+    def _loads(self, data: bytes) -> RequestFields:
+        fields = RequestFields(*self._unpack(data))
+        _check_meta(fields.meta)
         return fields
 
     def _pack(self, value: object) -> bytes:
