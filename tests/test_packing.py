@@ -103,7 +103,7 @@ async def test_packing_is_invisible(web, eager):
         notes = weakref.WeakKeyDictionary()
 
         def parse(self, response):
-            self.shared, self.kept, references = [], [], []
+            self.shared, self.kept, references, ids = [], [], [], set()
             for n in range(700):
                 request = scrapy.Request(
                     url(n),
@@ -125,9 +125,10 @@ async def test_packing_is_invisible(web, eager):
                 elif n % 7 == 4:
                     references.append(request.meta)
                 request.meta["id"] = request.id
+                ids.add(request.id)
                 yield request
                 request.meta["late"] = n > 690
-            self.live = sum("n" in each.meta for each in live_refs[scrapy.Request])
+            self.live = sum(each.id in ids for each in live_refs[scrapy.Request])
             self.shared.append("filled")
             for meta in references:
                 meta["late"] = "very"
@@ -145,8 +146,7 @@ async def test_packing_is_invisible(web, eager):
             }
 
     ours, stock = await same_as_stock(web, "Opic", Sharing)
-    # The 200 that stock's spider has kept or noted may still be alive during our crawl.
-    assert ours.crawler.spider.live - 200 < stock.crawler.spider.live - 250
+    assert ours.crawler.spider.live < stock.crawler.spider.live - 150
 
 
 class Graph:
@@ -154,8 +154,8 @@ class Graph:
 
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        self.sharing = self.rng.choice([0.002, 0.05, 0.3])
-        self.oddness = self.rng.choice([0, 0.003, 0.2])
+        self.sharing = [0.002, 0.05, 0.3][seed % 3]
+        self.oddness = [0, 0.003, 0.2][seed // 3 % 3]
         self.pool, self.held, self.weak = [], [], []
 
     def note(self, value):
@@ -302,7 +302,7 @@ def run_graph(seed, store):
     return describe([taken, graph.held, graph.pool, [each() for each in graph.weak]], {}), live
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_random_values_come_back_as_if_nothing_was_packed(eager, seed):
     expected, all_live = run_graph(seed, Unpacked())
     gc.collect()

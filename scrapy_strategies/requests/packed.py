@@ -26,7 +26,7 @@ class PackedRequests:
     """Requests by ticket. They are packed a block at a time, once they have waited a little.
 
     A request that other code still refers to stays live, and a value that it refers to stays the
-    same object. Their block is looked at again after a delay that doubles each time.
+    same object. Their block is looked at again after a delay that grows by half each time.
     """
 
     def __init__(self, spider: Spider) -> None:
@@ -82,7 +82,7 @@ class PackedRequests:
             budget -= _LOOK_COST + self._pack(number)
             block = self._blocks.get(number)
             if (block and block.values.any_shared()) or self._live_tickets(number):
-                heappush(due, (self._now + delay, number, delay * 2))
+                heappush(due, (self._now + delay, number, delay * 3 // 2))
 
     def _pack(self, number: int) -> int:
         """Pack a block, afresh if some of it is packed. Return how many requests that took."""
