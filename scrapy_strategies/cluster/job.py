@@ -10,8 +10,9 @@ from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.checkpoint.snapshot import read_state
+from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
-from scrapy_strategies.cluster.server import RedisJob, may_pass
+from scrapy_strategies.cluster.server import may_pass
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
 from scrapy_strategies.compat.downloader import Downloads
@@ -30,11 +31,12 @@ logger = logging.getLogger(__name__)
 class SharedJob:
     """The ``Job`` of a worker. It loads the shards that ``Worker`` has won, and drops the lost."""
 
-    def __init__(self, plan: Plan, server: RedisJob, worker: str, restarts: int) -> None:
+    def __init__(self, plan: Plan, joined: Joined, worker: str) -> None:
         self._plan = plan
-        self._server = server
+        self._server = joined.server
         self._worker = worker
-        self._restarts = restarts
+        self._restarts = restarts = joined.restarts
+        self.is_resumed = self.is_logging_in = joined.is_resumed
         self._codec = PlainCodec(plan.spider)
         self._threads = Threads(2)
         self.private = HeldShard(plan, self._codec, worker, restarts, None)
@@ -46,13 +48,15 @@ class SharedJob:
         self.leased_until = 0.0
         #: The last heartbeat found no work anywhere.
         self.is_done = False
-        #: The start requests in the commit that is being written.
-        self.unsent_starts = 0
+        #: What the commit that is being written counts.
+        self.unsent_starts = self.unsent_downloads = 0
         self._is_loading = self._is_reading = False
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         best, best_ticket, best_standing = self.private, 0, None
-        for each in self.held.values() if monotonic() < self.leased_until else ():
+        if monotonic() >= self.leased_until or self.overview.is_logging_in():
+            return self.home, 0
+        for each in self.held.values():
             frontier = each.frontier
             if (frontier.waiting or frontier.peek_again) and not each.is_draining:
                 ticket = each.shard.peek(gate)
@@ -77,10 +81,24 @@ class SharedJob:
         has_messages = any(each.outbox.has_messages for each in self.held.values())
         return has_messages or self.unsent_starts > 0 or self.overview.has_work()
 
+    def downloads(self) -> int:
+        stored = int(self.overview.about.get("downloads", 0))
+        return stored + self.unsent_downloads + self.private.downloads
+
+    def count_downloads(self, count: int) -> None:
+        self.private.downloads += count
+
+    def may_download(self, budget: int) -> bool:
+        """Near the end, wait for the others' counts after each batch of requests."""
+        left = budget - self.downloads()
+        batch = self._plan.crawler.settings.getint("CONCURRENT_REQUESTS") or 16
+        unconfirmed = self.unsent_downloads + self.private.downloads
+        return left > 0 and unconfirmed < max(batch, left / (2 * len(self.overview.workers) or 1))
+
     def coverage(self) -> float | None:
         if not self.overview.about or self.home.frontier.seeded is None:
             return None
-        if "starting" in self.overview.workers.values():
+        if self.overview.is_starting():
             return 0.0
         figures = self.overview.figures.values()
         passed_on = sum(each.passed_on for each in figures)

@@ -13,6 +13,7 @@ import redis
 from scrapy import signals
 from scrapy.dupefilters import BaseDupeFilter
 
+from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
@@ -42,11 +43,14 @@ class _Exchange:
 
     #: The worker's state, as in ``Overview.workers``, or "gone"; None before the crawl begins.
     state: str | None = None
+    has_finished: bool = False
     commits: list[ShardCommit] = field(default_factory=list)
     take: list[str] = field(default_factory=list)
     give: list[str] = field(default_factory=list)
     read_after: dict[str, str] = field(default_factory=dict)
+    cookies: dict[str, bytes] = field(default_factory=dict)
 
+    newer_cookies: dict[str, bytes] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
     renewed_at: float = 0.0
     overview: Overview = field(default_factory=Overview)
@@ -60,18 +64,20 @@ class Worker:
     errors: tuple[type[Exception], ...] = OSError, redis.RedisError
 
     def __init__(self, plan: Plan) -> None:
-        self._server, shards, restarts = join(plan)
+        joined = join(plan)
+        self._server = joined.server
         self._me = "w" + secrets.token_hex(8)
         # Exports are read back from Redis, so that no shard has to keep its logs for them.
-        options = replace(plan.options, shards=shards, graph_export=None, page_export=None)
+        options = replace(plan.options, shards=joined.shards, graph_export=None, page_export=None)
         self._plan = plan = replace(plan, options=options)
         with self._server.reachable():
             self.feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
         self.feeds.check(resumed=False)
-        self.job = SharedJob(plan, self._server, self._me, restarts)
+        self.job = SharedJob(plan, joined, self._me)
+        self._cookies, self._cookies_seen = SavedCookies(plan.crawler), 0
         self._membership = Membership(self.job, self._me, options.shard_by)
-        self._delays = SharedDelays(self.job, self._server, self._me)
         self._downloads = Downloads(plan.crawler)
+        self._delays = SharedDelays(self.job, self._server, self._me, self._downloads)
         target = options.stop_at_coverage
         self._rank_exchange = RankExchange(target) if target else None
         self._starts: StartReader | None = None
@@ -81,7 +87,7 @@ class Worker:
 
     def begin(self, dupefilter: BaseDupeFilter | None) -> None:
         if self._plan.options.shard_by == "site":
-            self._downloads.before_transfer(self._delays.wait)
+            self._downloads.around_transfer(self._delays.transfer, self._plan.ending.crash)
 
     def open(self, starts: StartReader) -> None:
         self._starts = starts
@@ -98,7 +104,9 @@ class Worker:
     def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
         job, now = self.job, monotonic()
         take, give = ([], list(job.held)) if reason else self._membership.moves()
-        self._exchange = exchange = _Exchange("gone" if reason else self._state(), [], take, give)
+        self._exchange = exchange = _Exchange(
+            "gone" if reason else self._state(), reason == "finished", [], take, give
+        )
         for name, held in list(job.held.items()):
             if name in give:
                 self._note_delays(held)
@@ -109,6 +117,8 @@ class Worker:
                 held.collected_at = now
                 commit = held.collect(notes if held.is_private else {})
                 exchange.commits += [commit] if commit else []
+        exchange.cookies = self._cookies.changes()
+        job.unsent_downloads = sum(commit.downloads for commit in exchange.commits)
         job.unsent_starts = sum(commit.starts for commit in exchange.commits)
         job.is_done &= not any(commit.messages for commit in exchange.commits)
         return True
@@ -125,12 +135,13 @@ class Worker:
         job, exchange, self._exchange = self.job, self._exchange, _Exchange()
         for held in job.held.values():
             held.saved.committed()
+        self._cookies.restore(exchange.newer_cookies)
         if exchange.state is None:
             return
         if job.overview.had_lease and not exchange.overview.had_lease:
             self._membership.lease_ran_out()
         was_leased = monotonic() < job.leased_until
-        job.overview, job.unsent_starts = exchange.overview, 0
+        job.overview, job.unsent_starts, job.unsent_downloads = exchange.overview, 0, 0
         job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
         self._drop_lost_shards(exchange.refused)
         if exchange.state == "gone":
@@ -140,7 +151,15 @@ class Worker:
         self._decide_if_done()
         # Each wake of an idle engine sends spider_idle, so wake it only if there is a reason.
         draining = [held.name for held in job.held.values() if held.is_draining]
-        news = job.has_pending_requests(), job.works_elsewhere(), job.waiting_starts(), draining
+        news: object = (
+            job.has_pending_requests(),
+            job.works_elsewhere(),
+            job.waiting_starts(),
+            draining,
+            job.overview.is_logging_in(),
+        )
+        if self._plan.options.budget:
+            news = news, job.downloads()
         if exchange.entries or not was_leased or news != self._news:
             self._news = news
             wake(self._plan.crawler)
@@ -162,6 +181,8 @@ class Worker:
             return None
         if self._plan.ending.is_closing:
             return "leaving"
+        if self.job.is_logging_in:
+            return "logging in"
         if not self._starts.finished:
             return "starting"
         return "holding" if self.job.private.frontier.unfinished else "ready"
@@ -178,6 +199,9 @@ class Worker:
 
     def _write(self, exchange: _Exchange) -> None:
         job, seconds = self._server, self._plan.options.lease_seconds
+        # Cookies are stored before the requests that need them, and read after them.
+        if exchange.cookies or exchange.state is None:
+            self._exchange_cookies(exchange)
         stored = write_commits(job, self._me, exchange.commits, seconds)
         pairs = zip(exchange.commits, stored, strict=True)
         exchange.refused = {commit.shard for commit, is_stored in pairs if not is_stored}
@@ -186,11 +210,21 @@ class Worker:
         exchange.renewed_at = monotonic()
         overview = job.heartbeat(self._me, exchange.state, seconds, exchange.take, exchange.give)
         if exchange.state == "gone":
-            job.set_finished(overview.is_quiet() and "seeded" in overview.about)
+            job.set_finished(exchange.has_finished and "seeded" in overview.about)
         after = {
             name: exchange.read_after[name] for name in overview.unread & exchange.read_after.keys()
         }
         exchange.overview, exchange.entries = overview, job.read_inboxes(after)
+        version = int(overview.about.get("cookies", 0))
+        if exchange.entries or version > self._cookies_seen:
+            self._exchange_cookies(exchange)
+
+    def _exchange_cookies(self, exchange: _Exchange) -> None:
+        newer, self._cookies_seen = self._server.exchange_cookies(
+            exchange.cookies, self._cookies_seen
+        )
+        exchange.cookies = {}
+        exchange.newer_cookies |= newer
 
     def _drop_lost_shards(self, refused: set[str]) -> None:
         overview = self.job.overview
