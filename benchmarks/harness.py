@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-EVERY_ORDER = "DepthFirst BreadthFirst PartialPageRank Opic LargeSiteFirst Importance"
+EVERY_ORDER = "DepthFirst BreadthFirst PartialPageRank Opic LargeSiteFirst Importance ItemsFirst"
 ORDERS = (os.environ.get("ORDERS") or EVERY_ORDER).split()
 STOCK = {}
 STOCK_SIMPLE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}

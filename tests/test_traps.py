@@ -15,6 +15,7 @@ from tests.support import (
     random_site,
     strategy_of,
 )
+from tests.trapped_sites import CASES, MORE_TRAPS, STYLES, TrappedSite, replayed
 from tests.web import Page, redirect
 
 GUARD = {"STRATEGY_TRAP_GUARD": True}

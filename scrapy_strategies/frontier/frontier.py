@@ -10,7 +10,7 @@ from scrapy_strategies.frontier.last_pages import LastPages
 from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.frontier.scoring import Scoring, logs_needed
+from scrapy_strategies.frontier.scoring import Scoring, logs_needed, reads_link_texts
 from scrapy_strategies.frontier.tickets import (
     COUNTED,
     EXPANDED,
@@ -69,6 +69,7 @@ class Frontier:
         self._ordering = ordering = Ordering(graph, self.tickets, self._by_page, self.scoring)
         self._queue, self.guard = ordering.queue, ordering.guard
         self.reads_links, self.reads_outcomes = self.scoring.reads_links, ordering.reads_outcomes
+        self.reads_link_texts = reads_link_texts(strategy)
         self._last = LastPages(state)
         self._budget = options.site_budget or 0
         self._spent = graph.site_columns.column("spent", "I")

@@ -133,8 +133,7 @@ class Ordering:
     def finished(self, outcome: Outcome) -> None:
         visit = outcome.visit
         if self.guard and not (outcome.is_continued or outcome.error or visit.repeated):
-            items = outcome.useful_items if self._guarded else outcome.items
-            passed = self.guard.inspect(visit, items)
+            passed = self.guard.inspect(outcome)
             if passed and self._postponed:
                 self._postponed.bring_back(passed)
         if self._grouped:

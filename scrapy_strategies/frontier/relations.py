@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from scrapy_strategies.graph.families import MEMBER, NEW, STEP, VIEW
-from scrapy_strategies.graph.kinds import MOST_PAIRS, Address
+from scrapy_strategies.graph.kinds import MOST_PAIRS, SIGHTINGS, Address
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.graph.tally import Tally
 
@@ -28,6 +30,11 @@ def _values(path: str) -> list[str]:
 
 def _count_numbered(values: list[str]) -> int:
     return len([*filter(_has_digit, values)])
+
+
+def _is_token(part: str) -> bool:
+    value = part.rpartition("=")[2]
+    return len(value) >= SHORTEST_TOKEN and bool(_has_digit(value))
 
 
 class Page(NamedTuple):
@@ -64,11 +71,19 @@ class Relations:
         host, segments, pairs = source.address
         if all_new and len(links) > 1:
             self._note_session_ids(host, segments + pairs, links)
+        self._note_tracking_ids(links)
         has_sessions = self._seen.count("sessions " + host)
         parts = self._without_sessions(host, segments + pairs) if has_sessions else segments + pairs
         path = "/".join(parts)
-        facts = (relation == VIEW, gave_items, len(links))
-        linking = _Source(*source, *facts, parts, _values(path), _split_at_numbers(path))
+        linking = _Source(
+            *source,
+            relation == VIEW,
+            gave_items,
+            len(links),
+            parts,
+            _values(path),
+            _split_at_numbers(path),
+        )
         related = []
         for link in links:
             parts = link.address.segments + link.address.pairs
@@ -82,7 +97,7 @@ class Relations:
         kind = host + (_QUERY_VALUE.sub("", shape) if "=" in shape else shape)
         if self._seen.add(f"{host}/{path}"):
             return VIEW, kind
-        added_at = self._added_to_known_url(link.address, parts)
+        added_at = self._added_to_known_url(source, link.address, parts)
         if added_at == 0:  # all first folders, such as the languages, are judged together
             return VIEW, f"{host}/*/" + "".join(shape.split("/", 2)[2:])
         if added_at is not None:
@@ -93,9 +108,11 @@ class Relations:
             pieces = _split_at_numbers(path)
             if pieces[::2] == source.pieces[::2]:
                 return self._by_step(host, source.pieces, pieces), kind
-        return self._by_values(source, link, kind, parts), kind
+        return self._by_values(source, link, kind, parts)
 
-    def _added_to_known_url(self, address: Address, parts: list[str]) -> int | None:
+    def _added_to_known_url(
+        self, source: _Source, address: Address, parts: list[str]
+    ) -> int | None:
         """Return the place of a worded first folder or pair that is often added to known URLs.
 
         Those are languages, currencies and print views.
@@ -110,7 +127,8 @@ class Relations:
             rest = f"{host}/" + "/".join(parts[:at] + parts[at + 1 :])
             addition = f"added {host} {parts[at]}"
             if seen.count(rest):
-                if seen.add(addition):
+                # A part that the linking URL has too was not added, as a section's folder is not.
+                if seen.count(addition) if parts[at] in source.parts else seen.add(addition):
                     return at
             elif seen.count(addition) > 1 and seen.add("variant of " + rest):
                 return at
@@ -127,7 +145,9 @@ class Relations:
         self._seen.add("steps " + counter)
         return NEW
 
-    def _by_values(self, source: _Source, link: Page, kind: str, parts: list[str]) -> int:
+    def _by_values(
+        self, source: _Source, link: Page, kind: str, parts: list[str]
+    ) -> tuple[int, str]:
         """Relate a URL by the values that it has and the linking URL has not."""
         host, segments, _ = link.address
         values = _values("/".join(parts))
@@ -138,18 +158,22 @@ class Relations:
         unseen = [
             value
             for value in added
-            if not self._seen.add(f"{host if appends and value.isalpha() else kind} {value}")
+            if not self._seen.add(f"{host if appends and not _has_digit(value) else kind} {value}")
         ]
         if self._is_action_on_item(source, link, parts):
-            return VIEW
+            return VIEW, kind
         if source.is_view and all(map(_has_digit, unseen)):
             subject = set(source.values).difference(_values(source.shape))
             if not subject.isdisjoint(values):  # as a diff of the page whose history links to it
-                return VIEW
+                return VIEW, kind
         if unseen:
-            return NEW
+            return MEMBER if any(self._tokens_on_known_url(link.address)) else NEW, kind
         numbers = _count_numbered(added) or _count_numbered(values) - _count_numbered(source.values)
-        return MEMBER if numbers == 1 and link.shape != source.shape else VIEW
+        if numbers == 1 and link.shape != source.shape:
+            return MEMBER, kind
+        if appends and not link.address.pairs and segments[-1].isalpha():
+            return VIEW, f"{host}/.../{segments[-1]}"  # one family at whatever depth
+        return VIEW, kind
 
     def _is_action_on_item(self, source: _Source, link: Page, parts: list[str]) -> bool:
         """Whether this is an item's URL plus a key that other items add too, as to reply."""
@@ -163,13 +187,35 @@ class Relations:
         """A token that suddenly stands in every link, whatever its path, names no page."""
         shared = set.intersection(*({*each.segments, *each.pairs} for each, _ in links))
         for part in sorted(shared.difference(source_parts)):
-            key, is_pair, value = part.rpartition("=")
+            key, is_pair, _ = part.rpartition("=")
             has_changed = is_pair and any(each.startswith(key + "=") for each in source_parts)
-            if has_changed or (len(value) >= SHORTEST_TOKEN and _has_digit(value)):
+            if has_changed or _is_token(part):
                 paths = {tuple(filter(part.__ne__, each.segments)) for each, _ in links}
                 if len(paths) > 1:
-                    self._seen.add(f"session {host} {part.partition('=')[0]}")
-                    self._seen.add("sessions " + host)
+                    self._note_session_id(host, part)
+
+    def _note_tracking_ids(self, links: list[Page]) -> None:
+        """Nor does a token that one page adds to several known URLs."""
+        added = Counter(
+            (address.host, pair)
+            for address, _ in links
+            if address.pairs
+            for pair in self._tokens_on_known_url(address)
+        )
+        for (host, pair), count in added.items():
+            if count >= SIGHTINGS:
+                self._note_session_id(host, pair)
+
+    def _tokens_on_known_url(self, address: Address) -> Iterator[str]:
+        """Yield each pair with a token without which this is a known URL."""
+        host, segments, pairs = address
+        for pair in filter(_is_token, pairs[-MOST_PAIRS:]):
+            if self._seen.count(f"{host}/" + "/".join([*segments, *filter(pair.__ne__, pairs)])):
+                yield pair
+
+    def _note_session_id(self, host: str, part: str) -> None:
+        self._seen.add(f"session {host} {part.partition('=')[0]}")
+        self._seen.add("sessions " + host)
 
     def _without_sessions(self, host: str, parts: list[str]) -> list[str]:
         count = self._seen.count

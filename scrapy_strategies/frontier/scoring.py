@@ -17,6 +17,7 @@ from scrapy_strategies.graph.state import State, assume_changed
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
 from scrapy_strategies.strategies.grouped import GroupedStrategy
+from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.prior import Prior
 from scrapy_strategies.strategies.seeded import SeededRank
 from scrapy_strategies.urls import comparable_url
@@ -25,6 +26,12 @@ from scrapy_strategies.urls import comparable_url
 def signature(strategy: type[Strategy], options: Options) -> list[object]:
     """Saved scores can be used only by a crawl that has the same signature."""
     return [f"{strategy.__module__}.{strategy.__qualname__}", _adds_coverage(strategy, options)]
+
+
+def reads_link_texts(strategy: type[Strategy]) -> bool:
+    """Texts cost time to find. Importance reads links only for what a sitemap says of them."""
+    has_own_hook = strategy.linked not in (Strategy.linked, Importance.linked)
+    return has_own_hook or issubclass(strategy, GroupedStrategy)
 
 
 def logs_needed(state: State, strategy: type[Strategy], options: Options) -> set[str]:

@@ -8,7 +8,7 @@ from scrapy_strategies.frontier.relations import Page, Relations
 from scrapy_strategies.graph.families import MEMBER, NEW, STEP, VIEW
 from scrapy_strategies.graph.graph import FOREIGN, Graph
 from scrapy_strategies.graph.kinds import address_of, public_name
-from scrapy_strategies.graph.records import Visit
+from scrapy_strategies.graph.records import Outcome, Visit
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class TrapGuard:
         self._untried = columns.column("untried", "i")
         self._retry_at = columns.column("retry_at", "I")
         self._totals: dict[str, int] = graph.state.values.setdefault(
-            "guard", {"fetched": 0, "items": 0}
+            "guard", {"fetched": 0, "giving": 0, "repeating": 0}
         )
         self._fetched_suspects = 0
         #: The kinds that this run has named as traps.
@@ -66,11 +66,13 @@ class TrapGuard:
             if family and self._graph.flags[page] & FOREIGN:
                 self.foreign.append(page)
 
-    def inspect(self, visit: Visit, items: int) -> int:
-        """Sort the pages that *visit* has found. Return its own family if that has passed."""
-        families, totals = self._families, self._totals
+    def inspect(self, outcome: Outcome) -> int:
+        """Sort the pages that a visit has found. Return its own family if that has passed."""
+        visit, families, totals = outcome.visit, self._families, self._totals
+        items = outcome.items if self._only_warns else outcome.useful_items
         totals["fetched"] += 1
-        totals["items"] += items
+        totals["giving"] += items > 0
+        totals["repeating"] += outcome.items > 0 == items
         own: int = families.of_page[visit.page]
         if self._only_warns and not self._watches(own):
             return 0
@@ -78,7 +80,7 @@ class TrapGuard:
         if not own:
             return 0
         is_member = families.relation[visit.page] == MEMBER
-        passed = leads_on or (is_member and (items > 0 or not totals["items"]))
+        passed = leads_on or (is_member and (items > 0 or not self._items_tell()))
         self._untried[own] = _TRIED
         was_suspected = families.is_suspected(own)
         families.judge(own, passed)
@@ -114,7 +116,7 @@ class TrapGuard:
         all_new = len(links) == len(visit.links)
         relation = families.relation[visit.page]
         related = self._relations.relate(source, relation, items > 0, links, all_new)
-        if not self._totals["items"]:
+        if not self._items_tell():
             return related
         # Random tokens always look new. Where the crawl has items, they must give some.
         breeds = not items and set(shapes) == {source.shape}
@@ -122,6 +124,10 @@ class TrapGuard:
             (MEMBER if how == NEW and (breeds or families.find(MEMBER, kind)) else how, kind)
             for how, kind in related
         ]
+
+    def _items_tell(self) -> bool:
+        """Not if there are none, or if all repeat the first, as items with only a URL do."""
+        return self._totals["giving"] > min(self._totals["repeating"], 1)
 
     def _is_progress(self, relation: int, kind: str, own: int) -> bool:
         if relation != MEMBER:

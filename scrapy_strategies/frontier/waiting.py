@@ -195,9 +195,8 @@ class WaitingTickets:
             return
         groups = view(tickets.slot)[chosen].astype(np.uint64)
         if self._by_group and not turns:
-            groups |= (
-                view(self._by_group.groups)[view(tickets.page)[chosen]].astype(np.uint64) << 32
-            )
+            pages = view(tickets.page)[chosen]
+            groups |= view(self._by_group.groups)[pages].astype(np.uint64) << 32
         order = tickets.sort(chosen, groups)
         cuts = (np.flatnonzero(np.diff(groups[order])) + 1).tolist()
         ordered = chosen[order].tolist()

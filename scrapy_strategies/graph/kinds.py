@@ -80,7 +80,8 @@ class Kinds:
         self._number("", "")
 
     def shape(self, page: int) -> str:
-        _, slash, rest = self.names[self.of_page[page]].partition("/")
+        kind: int = self.of_page[page]
+        _, slash, rest = self.names[kind].partition("/")
         return slash + rest
 
     def classify(

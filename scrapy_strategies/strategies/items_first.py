@@ -83,10 +83,8 @@ class ItemsFirst(GroupedStrategy, Importance):
             rate *= 1 - doubt * CAUTION * tree.in_progress[kind] / tries
         if self._is_new[group]:
             rate *= NEW_PAGE_FACTOR
-        if (
-            self._families.is_suspected(self._family[group])
-            and self.options.trap_guard is not False
-        ):
+        is_guarded = self.options.trap_guard is not False
+        if is_guarded and self._families.is_suspected(self._family[group]):
             return _score(rate * TRAP_FACTOR) - 1
         return _score(rate)
 
@@ -118,7 +116,7 @@ class ItemsFirst(GroupedStrategy, Importance):
         # Links to other shards have no request here. They count as the last of their kind did.
         elsewhere = {page for page, _ in visit.found}.difference(each.page for each in visit.queued)
         others = [self._latest_node[self._kinds.of_page[page]] for page in sorted(elsewhere)]
-        worth, requests = self._worth(items, Counter(nodes + [*filter(None, others)]))
+        worth, requests = self._worth(items, Counter([*nodes, *filter(None, others)]))
         if group := self.groups[visit.page]:
             self._tree.learn(group, self._link_and_kind(group)[1], worth, requests)
         self._totals["pages"] += 1
