@@ -1,5 +1,6 @@
 import datetime
 import re
+from zlib import crc32
 
 import pytest
 from pytest_twisted import ensureDeferred
@@ -15,8 +16,8 @@ from tests.support import (
     random_site,
     strategy_of,
 )
-from tests.trapped_sites import CASES, MORE_TRAPS, STYLES, TrappedSite, replayed
-from tests.web import Page, redirect
+from tests.trapped_sites import CASES, HOST, MORE_TRAPS, STYLES, TrappedSite, replayed
+from tests.web import Page, redirect, url
 
 GUARD = {"STRATEGY_TRAP_GUARD": True}
 BUDGET = {"CLOSESPIDER_PAGECOUNT": 300}
@@ -107,7 +108,7 @@ async def test_postponed_pages_are_never_dropped(web):
 
 @pytest.mark.parametrize("order", ["Importance", CLASSIC[0]])
 @ensureDeferred
-async def test_only_importance_guards_by_default_and_the_others_warn_once(web, order, caplog):
+async def test_importance_guards_by_default_and_the_classic_orders_warn_once(web, order, caplog):
     web.pages = calendar
     result = await crawl(web, order, settings=ONE_AT_A_TIME | {"CLOSESPIDER_PAGECOUNT": 150})
     trapped = sum("calendar" in page for page in result.fetched)
@@ -132,3 +133,55 @@ def test_pages_that_are_merely_numbered_are_no_trap():
         list(Replay(web, strategy_of("Opic"), Options(trap_guard=on))) for on in (True, False)
     )
     assert len(set(guarded[:1000]) & set(plain[:1000])) > 950
+
+
+guarded_orders = pytest.mark.parametrize("order", ["Importance", "ItemsFirst", "DepthFirst"])
+
+
+@pytest.mark.parametrize(("trap_first", "concurrency"), [(True, 1), (False, 8)])
+@pytest.mark.parametrize("case", CASES)
+@guarded_orders
+def test_twice_the_real_pages_is_budget_enough(order, case, trap_first, concurrency):
+    make, trap = CASES[case]
+    site = make(trap, trap_first=trap_first)
+    assert site.share_of(replayed(site, order, 662, concurrency)) >= 0.9
+
+
+@pytest.mark.parametrize(("number", "case"), list(enumerate(MORE_TRAPS)))
+def test_other_kinds_of_trap(number, case):
+    make, trap = MORE_TRAPS[case]
+    # The URLs of these look like real ones, so only their lack of new items gives them away.
+    gives_items = case not in ("months_with_days", "random_tokens", "cache_busters")
+    site = make(trap, list(STYLES)[number % 3], number % 2, int(gives_items))
+    order = ["Importance", "ItemsFirst", "DepthFirst"][number // 2 % 3]
+    assert site.share_of(replayed(site, order, 662)) >= 0.9
+
+
+@pytest.mark.parametrize(("order", "case"), [("Importance", "toggles"), ("ItemsFirst", "session")])
+@ensureDeferred
+async def test_a_trap_in_a_real_crawl_is_named_once(web, order, case, caplog):
+    caplog.set_level("INFO")
+    make, trap = CASES[case]
+    site = make(trap)
+    web.pages = lambda page: [HOST + link for link in site.links("/" + page)]
+    settings = {"STRATEGY_BUDGET": 662}
+    fetched = (await crawl(web, order, settings=settings, begin=url("site/"))).fetched
+    assert site.share_of("/" + page for page in fetched) >= 0.9
+    named = [line.split()[-1] for line in caplog.messages if line.startswith("Suspected trap")]
+    assert 0 < len(named) == len(set(named))
+
+
+class LinkedAtRandom(TrappedSite):
+    """*trap* is the pattern of every URL."""
+
+    def links(self, path):
+        numbers = [crc32(f"{path}{n}".encode()) % 3000 for n in range(4)]
+        words = ["".join(chr(97 + int(digit)) for digit in str(n)) for n in numbers]
+        return [self.trap.format(n=n, word=word) for n, word in zip(numbers, words, strict=True)]
+
+
+@pytest.mark.parametrize("pattern", ["/index.php?title={word}", "/item?id={n}", "/?p=7700{n}"])
+@guarded_orders
+def test_pages_that_differ_only_by_query_are_not_held_back(order, pattern):
+    site = LinkedAtRandom(pattern)
+    assert replayed(site, order, 500) == replayed(site, order, 500, guard=False)

@@ -122,10 +122,10 @@ class Replay:
                     known = self._add_page(target, visit)
                     self._request(target, visit, 0, text=web.texts.get((page, target), ""))
                 links[known] = 1.0
-            frontier.add_links(visit)
-            frontier.finish_work()
             items = 1 if web.items is None else int(web.items[page])
             outcome = Outcome(visit, 200, items, items)
+            frontier.add_links(visit)
+            frontier.finish_work()
         frontier.finish(outcome)
 
     def _add_page(self, page: int, source: Visit | None) -> int:

@@ -257,6 +257,8 @@ class Frontier:
         if not graph.flags[page] & FETCHED and (links or not visit.repeated):
             graph.add_links(visit)
             self.scoring.visited(visit)
+            if self.guard:
+                self.guard.inspect(visit)
             self._ordering.refresh_if_due()
         self._ordering.follow_scores(before, visit.depth + 1)
         if visit.ticket:
@@ -347,6 +349,7 @@ class Frontier:
             self.work()
 
     def _end(self, visit: Visit) -> None:
+        visit.outcome = None  # each refers to the other, which would delay freeing them
         self.in_progress -= 1
         self._queue.release_hold(visit.ticket)
 

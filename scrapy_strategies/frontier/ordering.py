@@ -132,8 +132,8 @@ class Ordering:
 
     def finished(self, outcome: Outcome) -> None:
         visit = outcome.visit
-        if self.guard and not (outcome.is_continued or outcome.error or visit.repeated):
-            passed = self.guard.inspect(outcome)
+        if self.guard:
+            passed = self.guard.judge(outcome)
             if passed and self._postponed:
                 self._postponed.bring_back(passed)
         if self._grouped:

@@ -66,21 +66,25 @@ class TrapGuard:
             if family and self._graph.flags[page] & FOREIGN:
                 self.foreign.append(page)
 
-    def inspect(self, outcome: Outcome) -> int:
-        """Sort the pages that a visit has found. Return its own family if that has passed."""
-        visit, families, totals = outcome.visit, self._families, self._totals
-        items = outcome.items if self._only_warns else outcome.useful_items
+    def inspect(self, visit: Visit) -> None:
+        """Sort a page's new links at once. They may be fetched before it has an outcome."""
+        totals, outcome = self._totals, visit.outcome
+        items = self._items(outcome) if outcome else 0
         totals["fetched"] += 1
         totals["giving"] += items > 0
-        totals["repeating"] += outcome.items > 0 == items
+        totals["repeating"] += bool(outcome and outcome.items and not items)
+        own = self._families.of_page[visit.page]
+        if (not self._only_warns or self._watches(own)) and visit.found:
+            visit.leads_on = self._sort_links(visit, own, items)
+
+    def judge(self, outcome: Outcome) -> int:
+        """Judge the family of a fetched page. Return that family if it has passed."""
+        visit, families, items = outcome.visit, self._families, self._items(outcome)
         own: int = families.of_page[visit.page]
-        if self._only_warns and not self._watches(own):
-            return 0
-        leads_on = bool(visit.found) and self._sort_links(visit, own, items)
-        if not own:
+        if not own or outcome.is_continued or outcome.error or visit.repeated:
             return 0
         is_member = families.relation[visit.page] == MEMBER
-        passed = leads_on or (is_member and (items > 0 or not self._items_tell()))
+        passed = visit.leads_on or (is_member and (items > 0 or not self._items_tell()))
         self._untried[own] = _TRIED
         was_suspected = families.is_suspected(own)
         families.judge(own, passed)
@@ -88,6 +92,9 @@ class TrapGuard:
             self._name(own)
             self._retry_later(own)
         return own if passed else 0
+
+    def _items(self, outcome: Outcome) -> int:
+        return outcome.items if self._only_warns else outcome.useful_items
 
     def _sort_links(self, visit: Visit, own: int, items: int) -> bool:
         """Put the new links into families. Return whether any of them is progress."""
@@ -126,7 +133,7 @@ class TrapGuard:
         ]
 
     def _items_tell(self) -> bool:
-        """Not if there are none, or if all repeat the first, as items with only a URL do."""
+        """Not if there are none, or if all repeat the first apart from their URLs."""
         return self._totals["giving"] > min(self._totals["repeating"], 1)
 
     def _is_progress(self, relation: int, kind: str, own: int) -> bool:

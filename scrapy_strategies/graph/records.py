@@ -25,6 +25,10 @@ class Visit:
     repeated: bool = False
     #: The requests that it has queued in this frontier, if the strategy groups pages.
     queued: list[Link] = field(default_factory=list)
+    #: Whether the trap guard takes any of the new links for progress.
+    leads_on: bool = False
+    #: What has come of it so far, until it ends.
+    outcome: Outcome | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True, eq=False)
@@ -63,6 +67,9 @@ class Outcome:
     error: str = ""
     #: Whether a redirect or a retry takes its place.
     replaced: bool = False
+
+    def __post_init__(self) -> None:
+        self.visit.outcome = self
 
     @property
     def is_continued(self) -> bool:
