@@ -157,7 +157,7 @@ def cost_at(waiting):
 
 def million():
     columns = [
-        "CPU for a request with 40 new links, µs",
+        "CPU a request with 40 links, µs",
         "Longest step, ms",
         "Frontier, bytes each",
     ]

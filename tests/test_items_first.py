@@ -96,12 +96,13 @@ async def test_it_learns_from_a_job_that_another_order_began(web, tmp_path, orde
 async def test_the_simulator_repeats_a_real_crawl_with_items_and_texts(web, tmp_path):
     links, rng = blog(), random.Random(0)
     rows = [
-        (url(page), url(link), rng.choice(["7", "more", "a rather long title"]))
+        (url("site/" + page), url(link), rng.choice(["7", "more", "a rather long title"]))
         for page in sorted(links, key="A".__ne__)
         for link in links[page]
     ]
     for page in links:
-        anchors = (f'<a href="{to}">{text}</a>' for source, to, text in rows if source == url(page))
+        own = [row for row in rows if row[0] == url("site/" + page)]
+        anchors = (f'<a href="{to}">{text}</a>' for _, to, text in own)
         web.pages[page] = Page(body="".join(anchors))
     (file := tmp_path / "links.csv").write_text(
         "\n".join(map(",".join, [("Source", "Destination", "Anchor"), *rows]))
@@ -190,14 +191,13 @@ async def test_a_prior_says_which_pages_give_items(web, tmp_path):
 @pytest.mark.parametrize("order", ["Opic", "PartialPageRank", "Importance", "ItemsFirst"])
 @ensureDeferred
 async def test_pages_that_the_prior_lacks_do_not_go_last(web, tmp_path, order):
-    web.pages = blog()
+    web.pages = blog(150, 100)
     table = tmp_path / "pages.csv"
     await crawl(web, "Opic", Blog, {"STRATEGY_PAGE_EXPORT": table})
-    web.pages["page/2"] += [f"site/post/new{letter}" for letter in "abcdefgh"]
-    fetched = (await crawl(web, order, Blog, ONE_AT_A_TIME | {"STRATEGY_PRIOR": table})).fetched
-    positions = [at for at, page in enumerate(fetched) if "post/new" in page]
-    assert len(positions) == 8
-    assert max(positions) - fetched.index("page/2") < 30
+    web.pages["A"] += [f"site/post/new{letter}" for letter in "abcdefgh"]
+    settings = ONE_AT_A_TIME | {"STRATEGY_PRIOR": table, "STRATEGY_BUDGET": len(web.pages) // 4}
+    fetched = (await crawl(web, order, Blog, settings)).fetched
+    assert sum("post/new" in page for page in fetched) == 8
 
 
 def test_status_sums_the_kinds_over_shards(web, redis_server, spawn, tmp_path):

@@ -71,7 +71,7 @@ class Frontier:
         self.reads_links, self.reads_outcomes = self.scoring.reads_links, ordering.reads_outcomes
         self.reads_link_texts = reads_link_texts(strategy)
         self._last = LastPages(state)
-        self._budget = options.site_budget or 0
+        self._budget = options.site_budget
         self._spent = graph.site_columns.column("spent", "I")
 
         self.in_progress = 0
@@ -183,10 +183,10 @@ class Frontier:
         self.peek_again = False
         for _ in range(_SET_ASIDE_AT_ONCE):
             ticket = self._queue.peek(gate)
-            if not ticket or not (
-                (self._budget and self._set_aside(ticket)) or self._ordering.reconsiders(ticket)
-            ):
-                return ticket
+            if not ticket:
+                return 0
+            if not (self._set_aside(ticket) or self._ordering.reconsiders(ticket)):
+                return 0 if self._ordering.must_wait(ticket) else ticket
         self.peek_again = True
         return 0
 
@@ -356,7 +356,7 @@ class Frontier:
     def _set_aside(self, ticket: int) -> bool:
         """Take the best ticket out of the way if it is over its site's budget."""
         page = self.tickets.page[ticket]
-        is_within = self._spent[self.graph.site[page]] < self._budget
+        is_within = not self._budget or self._spent[self.graph.site[page]] < self._budget
         if is_within or self.tickets.flags[ticket] & COUNTED:
             return False
         self._queue.remove(ticket)

@@ -79,6 +79,15 @@ class GroupQueue:
                 self._unblock(group, slot)
                 self.release(slot)
 
+    def is_outranked(self, group: int) -> bool:
+        """Whether a group of the same priority has a higher score, and only waits for its slot."""
+        tier, rank, _ = self._ranking.standings[group]
+        for blocked in self._blocked.values():
+            best = blocked.best()
+            if best is not None and (tier, 0) <= blocked.standings[best][:2] < (tier, rank):
+                return True
+        return False
+
     def groups_after(self, group: int, count: int) -> list[int]:
         """Return the next groups that have tickets, going round by number."""
         groups, start = self._in_use, bisect_right(self._in_use, group)

@@ -117,6 +117,17 @@ class Ordering:
             return self._postponed.postpone_if_suspected(ticket)
         return False
 
+    def must_wait(self, ticket: int) -> bool:
+        """A suspected trap gets no request merely because the slots of better groups are busy."""
+        if not (self._grouped and self._group_scores and self._guarded):
+            return False
+        page, families = self._tickets.page[ticket], self._graph.families
+        return (
+            self._tickets.tier[ticket] == SCORED
+            and families.is_suspected(families.of_page[page])
+            and self._group_scores.queue.is_outranked(self._grouped.groups[page])
+        )
+
     def dispatched(self, visit: Visit) -> None:
         if self.guard and self._postponed:
             self.guard.dispatched(visit.page)

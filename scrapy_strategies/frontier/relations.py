@@ -127,8 +127,9 @@ class Relations:
             rest = f"{host}/" + "/".join(parts[:at] + parts[at + 1 :])
             addition = f"added {host} {parts[at]}"
             if seen.count(rest):
-                # A part that the linking URL has too was not added, as a section's folder is not.
-                if seen.count(addition) if parts[at] in source.parts else seen.add(addition):
+                # A folder that the linking URL has too may be a section, and proves nothing.
+                is_inherited = not at and parts[0] in source.parts
+                if seen.count(addition) if is_inherited else seen.add(addition):
                     return at
             elif seen.count(addition) > 1 and seen.add("variant of " + rest):
                 return at

@@ -9,8 +9,6 @@ import numpy as np
 
 #: A page that the earlier crawl lacks starts ahead of this share of the pages that it has.
 NEW_PAGE_QUANTILE = 0.9
-#: Known pages also get what their linking pages pass on of the earlier ranks. This makes up for it.
-HEAD_START = 2
 
 
 class Prior(dict[str, float]):
@@ -26,4 +24,4 @@ class Prior(dict[str, float]):
     @cached_property
     def new_page_rank(self) -> float:
         ranks = np.fromiter(self.values(), float, len(self))
-        return HEAD_START * max(1.0, float(np.quantile(ranks, NEW_PAGE_QUANTILE)))
+        return max(1.0, float(np.quantile(ranks, NEW_PAGE_QUANTILE)))
