@@ -36,7 +36,9 @@ class Probe:
         crawler.engine = ExecutionEngine(crawler)
         await crawler.engine.open_spider_async(close_if_idle=False)
         self.scheduler = crawler.engine.scheduler
-        self.finisher = getattr(self.scheduler, "_finisher", None)
+        self.finisher = (
+            hasattr(self.scheduler, "_dispatcher") and self.scheduler._dispatcher.finisher
+        )
         if self.finisher:
             async for _ in crawler.engine._start:
                 pass

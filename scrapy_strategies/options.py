@@ -14,6 +14,7 @@ class Options:
     site_budget: int | None = None
     budget: int | None = None
     ignore_fields: tuple[str, ...] = ()
+    host_patience: float = 120.0
     trap_guard: bool | None = None
     stop_at_coverage: float | None = None
     prior: str | None = None

@@ -23,6 +23,7 @@ from scrapy_strategies.checkpoint.directory import JobDirectory
 from scrapy_strategies.checkpoint.loop import CommitLoop
 from scrapy_strategies.compat.engine import EngineHooks, is_inspection
 from scrapy_strategies.compat.jobdir import take_over_spider_state
+from scrapy_strategies.compat.request import check_request_class
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
 from scrapy_strategies.lifecycle.admit import Admitter
@@ -31,6 +32,7 @@ from scrapy_strategies.lifecycle.dispatch import Dispatcher
 from scrapy_strategies.lifecycle.ending import Ending
 from scrapy_strategies.lifecycle.exports import Exports
 from scrapy_strategies.lifecycle.job import Job, LocalJob
+from scrapy_strategies.lifecycle.links import watch_sitemaps
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.progress import Progress
 from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, KnownLinks, Repeats
@@ -109,6 +111,7 @@ class StrategyScheduler(BaseScheduler):
                 f"SCHEDULER must be a class with a strategy, such as "
                 f"scrapy_strategies.ImportanceScheduler, and {type(self).__name__} has none."
             )
+        check_request_class()
         self._ending = ending = Ending(crawler)
         self._hooks = hooks = EngineHooks(crawler, ending.crash)
         options = read_options(crawler.settings)
@@ -129,11 +132,15 @@ class StrategyScheduler(BaseScheduler):
         try:
             self._repeats = repeats = Repeats(crawler, dupefilter)
             self._dispatcher = dispatcher = Dispatcher(plan, job, hooks.schedule)
-            self._finisher = dispatcher.finisher
-            self._admitter = Admitter(plan, job, repeats, dispatcher.pauses)
+            self._fetches = dispatcher.fetches
+            self._admitter = Admitter(
+                plan, job, repeats, dispatcher.pauses, dispatcher.hosts.outages
+            )
             self._progress = Progress(plan, job)
+            if job.home.frontier.reads_links:
+                watch_sitemaps(plan.spider, self._fetches)
             middleware.install(crawler, repeats)
-            hooks.follow_requests(self._finisher)
+            hooks.follow_requests(dispatcher.finisher)
             hooks.report_load(dispatcher.is_full, dispatcher.is_empty)
             if commits:
                 commits.begin(repeats.dupefilter if repeats.custom else None)
@@ -174,18 +181,18 @@ class StrategyScheduler(BaseScheduler):
         if self._job.has_pending_requests():
             return True
         # The crawl is not finished until it is saved, since that can still fail.
-        return not self._finisher.fetches and self._commits is not None and self._commits.catch_up()
+        return not self._fetches and self._commits is not None and self._commits.catch_up()
 
     def enqueue_request(self, request: Request) -> bool:
         is_start, source = self._hooks.source_of(request)
-        fetch = None if source is None else self._finisher.fetches[source]
+        fetch = None if source is None else self._fetches[source]
         return self._admitter.admit(request, fetch, is_start)
 
     def next_request(self) -> Request | None:
         try:
             request = self._dispatcher.next_request()
             if request is None:
-                self._hooks.check(len(self._finisher.fetches))
+                self._hooks.check(len(self._fetches))
         except Exception as error:
             self._ending.crash(error)
             return None
@@ -193,7 +200,7 @@ class StrategyScheduler(BaseScheduler):
 
     def known_links(self, response: Response | None) -> KnownLinks | None:
         """For LinkGraphMiddleware and NewLinkExtractor, which leave out links to known pages."""
-        fetch = self._finisher.fetch_of(response)
+        fetch = self._fetches.of_result(response)
         if fetch is None or self._repeats.obstacle():
             return None
         return KnownLinks(fetch, self._repeats)

@@ -33,7 +33,8 @@ def _choice(**values: object) -> Callable[[str], object]:
 
 def _number(kind: type[int | float], low: float, high: float = math.inf) -> Callable[[str], float]:
     def read(text: str) -> float:
-        if not (low <= (number := kind(text)) <= high and math.isfinite(number)):
+        number = kind(text)
+        if not (low <= number <= high and math.isfinite(number)):
             raise ValueError
         return number
 
@@ -49,6 +50,12 @@ def _matching(pattern: str) -> Callable[[str], str]:
     return read
 
 
+def _names(text: str) -> tuple[str, ...]:
+    """Read names with commas between them, or a list of them as Python or JSON writes it."""
+    names = (name.strip().strip("'\"") for name in text.strip("[](){}").split(","))
+    return tuple(filter(None, names))
+
+
 _BOOLEAN: Reader = "True or False", _choice(true=True, false=False, **{"1": True, "0": False})
 _COUNT: Reader = "a whole number, 1 or more", _number(int, 1)
 _TABLE: Reader = (
@@ -61,6 +68,9 @@ READERS: dict[str, Reader] = {
     "STRATEGY_OPIC_NEW_PAGE_CASH": ("a number, 0 or more", _number(float, 0)),
     "STRATEGY_SITE": ('"host" or "domain"', _choice(host="host", domain="domain")),
     "STRATEGY_SITE_BUDGET": _COUNT,
+    "STRATEGY_BUDGET": _COUNT,
+    "STRATEGY_IGNORE_FIELDS": ("a list of field names", _names),
+    "STRATEGY_HOST_PATIENCE": ("a number of seconds, 0 or more", _number(float, 0)),
     "STRATEGY_TRAP_GUARD": _BOOLEAN,
     "STRATEGY_STOP_AT_COVERAGE": ("a number above 0, up to 1", _number(float, 1e-9, 1)),
     "STRATEGY_PRIOR": ("the path of a page table", str),

@@ -3,6 +3,7 @@
 import sqlite3
 
 from scrapy import Request
+from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scraper import Scraper
 from scrapy.extensions.spiderstate import SpiderState
@@ -34,6 +35,10 @@ class UnusedOutputHook(Renamed):
 
 class UnusedErrorHook(Renamed):
     owner, name = Scraper, "_handle_spider_error"
+
+
+class UnusedTransferHook(Renamed):
+    owner, name = DownloadHandlers, "download_request_async"
 
 
 class UnusedLoadHook(Renamed):

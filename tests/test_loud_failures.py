@@ -30,6 +30,7 @@ def changed(extension):
         "UnusedOutputHook",
         "UnusedErrorHook",
         "UnusedLoopHook",
+        "UnusedTransferHook",
         "UnusedStartHook",
         "UnusedLoadHook",
         "UnusedPersistHook",

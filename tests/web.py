@@ -97,6 +97,8 @@ class Web:
     def __init__(self):
         self.pages = {}
         self.hits = []
+        #: The pages that earlier runs have fetched, for those with several answers.
+        self.earlier = []
         self._server = Server(("127.0.0.1", 0), Handler)
         self._server.web = self
         self.address = f"http://127.0.0.1:{self._server.server_port}"
@@ -108,7 +110,7 @@ class Web:
         if page is None and urlsplit(address).path == "/robots.txt":
             return Page(status=404)
         if isinstance(page, tuple):  # one answer after another, and then the last for ever
-            page = page[min(self.fetched().count(name(address)), len(page)) - 1]
+            page = page[min((self.earlier + self.fetched()).count(name(address)), len(page)) - 1]
         return page if isinstance(page, Page) else Page(list(page or ()))
 
     def fetched(self):

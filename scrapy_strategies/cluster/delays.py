@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import redis
+from scrapy import Request
+from scrapy.http import Response
 from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.cluster.job import SharedJob
 from scrapy_strategies.cluster.server import RedisJob
+from scrapy_strategies.compat.downloader import Download, Downloads
 from scrapy_strategies.threads import Threads
 
 
@@ -16,13 +19,20 @@ class SharedDelays:
     Owning a site is not enough: any worker may download its images, or make an inline request.
     """
 
-    def __init__(self, job: SharedJob, server: RedisJob, worker: str) -> None:
+    def __init__(self, job: SharedJob, server: RedisJob, worker: str, downloads: Downloads) -> None:
+        self._downloads = downloads
         self._job = job
         self._server = server
         self._worker = worker
         self._threads = Threads(4)
 
-    async def wait(self, slot: str, delay: float, shortest: float) -> None:
+    async def transfer(self, request: Request, download: Download) -> Response:
+        delay = self._downloads.shared_delay(request)
+        if delay is not None:
+            await self._wait(*delay)
+        return await download(request)
+
+    async def _wait(self, slot: str, delay: float, shortest: float) -> None:
         reserve = self._server.reserve
         try:
             seconds = await self._threads.run(reserve, self._worker, slot, delay, shortest)

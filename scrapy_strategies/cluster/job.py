@@ -46,8 +46,8 @@ class SharedJob:
         self.leased_until = 0.0
         #: The last heartbeat found no work anywhere.
         self.is_done = False
-        #: The start requests in the commit that is being written.
-        self.unsent_starts = 0
+        #: What the commit that is being written counts.
+        self.unsent_starts = self.unsent_downloads = 0
         self._is_loading = self._is_reading = False
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
@@ -76,6 +76,20 @@ class SharedJob:
     def works_elsewhere(self) -> bool:
         has_messages = any(each.outbox.has_messages for each in self.held.values())
         return has_messages or self.unsent_starts > 0 or self.overview.has_work()
+
+    def downloads(self) -> int:
+        stored = int(self.overview.about.get("downloads", 0))
+        return stored + self.unsent_downloads + self.private.downloads
+
+    def count_downloads(self, count: int) -> None:
+        self.private.downloads += count
+
+    def may_download(self, budget: int) -> bool:
+        """Near the end, wait for the others' counts after each batch of requests."""
+        left = budget - self.downloads()
+        batch = self._plan.crawler.settings.getint("CONCURRENT_REQUESTS") or 16
+        unconfirmed = self.unsent_downloads + self.private.downloads
+        return left > 0 and unconfirmed < max(batch, left / (2 * len(self.overview.workers) or 1))
 
     def coverage(self) -> float | None:
         if not self.overview.about or self.home.frontier.seeded is None:

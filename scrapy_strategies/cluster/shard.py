@@ -43,6 +43,8 @@ class HeldShard:
         #: It is being given up, and hands nothing out.
         self.is_draining = False
         self.collected_at = 0.0
+        #: The downloads since the last commit. The private shard counts all of the worker's.
+        self.downloads = 0
         self._reported_entry = self.inbox.read_up_to
         self._reported_starts = frontier.waiting_starts
         self._reported_counts: tuple[int, int] | None = None
@@ -66,13 +68,15 @@ class HeldShard:
         batch.notes = notes
         starts, counts = self.unreported_starts, (frontier.unfinished, frontier.held_back)
         has_read = self.inbox.read_up_to != self._reported_entry
-        if not (batch or messages or starts or has_read or counts != self._reported_counts):
+        has_counted = starts or self.downloads or counts != self._reported_counts
+        if not (batch or messages or has_read or has_counted):
             return None
         self.cache.update(each for each in batch.added.items() if len(each[1]) <= CACHED_BYTES)
         for ticket in batch.removed:
             self.cache.pop(ticket, None)
         self.serial += 1
         commit = ShardCommit(self.name, self.serial, batch, messages, "", starts, self._figures())
+        commit.downloads, self.downloads = self.downloads, 0
         if has_read:
             time, _, sequence = self.inbox.read_up_to.partition("-")
             commit.read_up_to = f"{time}-{int(sequence) + 1}"

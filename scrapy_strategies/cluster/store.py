@@ -33,6 +33,7 @@ class ShardCommit:
     #: The change in the number of waiting start requests.
     starts: int = 0
     figures: Figures | None = None
+    downloads: int = 0
 
 
 def _script_input(job: RedisJob, worker: str, commit: ShardCommit) -> tuple[list[str], bytes]:
@@ -57,6 +58,7 @@ def _script_input(job: RedisJob, worker: str, commit: ShardCommit) -> tuple[list
         "messages": [(key(f"inbox:{to}"), to, data) for to, data in commit.messages],
         "read_up_to": commit.read_up_to,
         "starts": commit.starts,
+        "downloads": commit.downloads,
         "figures": json.dumps(commit.figures) if commit.figures else "",
         "seeds": shard == worker and bool(commit.messages),
     }

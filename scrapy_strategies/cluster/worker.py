@@ -42,6 +42,7 @@ class _Exchange:
 
     #: The worker's state, as in ``Overview.workers``, or "gone"; None before the crawl begins.
     state: str | None = None
+    has_finished: bool = False
     commits: list[ShardCommit] = field(default_factory=list)
     take: list[str] = field(default_factory=list)
     give: list[str] = field(default_factory=list)
@@ -70,8 +71,8 @@ class Worker:
         self.feeds.check(resumed=False)
         self.job = SharedJob(plan, self._server, self._me, restarts)
         self._membership = Membership(self.job, self._me, options.shard_by)
-        self._delays = SharedDelays(self.job, self._server, self._me)
         self._downloads = Downloads(plan.crawler)
+        self._delays = SharedDelays(self.job, self._server, self._me, self._downloads)
         target = options.stop_at_coverage
         self._rank_exchange = RankExchange(target) if target else None
         self._starts: StartReader | None = None
@@ -81,7 +82,7 @@ class Worker:
 
     def begin(self, dupefilter: BaseDupeFilter | None) -> None:
         if self._plan.options.shard_by == "site":
-            self._downloads.before_transfer(self._delays.wait)
+            self._downloads.around_transfer(self._delays.transfer, self._plan.ending.crash)
 
     def open(self, starts: StartReader) -> None:
         self._starts = starts
@@ -98,7 +99,9 @@ class Worker:
     def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
         job, now = self.job, monotonic()
         take, give = ([], list(job.held)) if reason else self._membership.moves()
-        self._exchange = exchange = _Exchange("gone" if reason else self._state(), [], take, give)
+        self._exchange = exchange = _Exchange(
+            "gone" if reason else self._state(), reason == "finished", [], take, give
+        )
         for name, held in list(job.held.items()):
             if name in give:
                 self._note_delays(held)
@@ -109,6 +112,7 @@ class Worker:
                 held.collected_at = now
                 commit = held.collect(notes if held.is_private else {})
                 exchange.commits += [commit] if commit else []
+        job.unsent_downloads = sum(commit.downloads for commit in exchange.commits)
         job.unsent_starts = sum(commit.starts for commit in exchange.commits)
         job.is_done &= not any(commit.messages for commit in exchange.commits)
         return True
@@ -130,7 +134,7 @@ class Worker:
         if job.overview.had_lease and not exchange.overview.had_lease:
             self._membership.lease_ran_out()
         was_leased = monotonic() < job.leased_until
-        job.overview, job.unsent_starts = exchange.overview, 0
+        job.overview, job.unsent_starts, job.unsent_downloads = exchange.overview, 0, 0
         job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
         self._drop_lost_shards(exchange.refused)
         if exchange.state == "gone":
@@ -140,7 +144,14 @@ class Worker:
         self._decide_if_done()
         # Each wake of an idle engine sends spider_idle, so wake it only if there is a reason.
         draining = [held.name for held in job.held.values() if held.is_draining]
-        news = job.has_pending_requests(), job.works_elsewhere(), job.waiting_starts(), draining
+        news: object = (
+            job.has_pending_requests(),
+            job.works_elsewhere(),
+            job.waiting_starts(),
+            draining,
+        )
+        if self._plan.options.budget:
+            news = news, job.downloads()
         if exchange.entries or not was_leased or news != self._news:
             self._news = news
             wake(self._plan.crawler)
@@ -186,7 +197,7 @@ class Worker:
         exchange.renewed_at = monotonic()
         overview = job.heartbeat(self._me, exchange.state, seconds, exchange.take, exchange.give)
         if exchange.state == "gone":
-            job.set_finished(overview.is_quiet() and "seeded" in overview.about)
+            job.set_finished(exchange.has_finished and "seeded" in overview.about)
         after = {
             name: exchange.read_after[name] for name in overview.unread & exchange.read_after.keys()
         }

@@ -7,11 +7,15 @@ from collections.abc import Awaitable, Callable, Collection
 from time import monotonic
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 
-from scrapy_strategies.compat.check import known_method
+from scrapy_strategies.compat.check import incompatible, known_method
+
+Download = Callable[[Request], Awaitable[Response]]
+Wrapper = Callable[[Request, Download], Awaitable[Response]]
 
 
 class Downloads:
@@ -74,21 +78,31 @@ class Downloads:
         settings = self._downloader.per_slot_settings
         settings[name] = settings.get(name, {}) | {"delay": delay}
 
-    def before_transfer(self, wait: Callable[[str, float, float], Awaitable[None]]) -> None:
-        """Await *wait* when a slot with a delay lets any request go, scheduled or not.
+    def shared_delay(self, request: Request) -> tuple[str, float, float] | None:
+        """Return a request's slot, its delay and the shortest that it can draw, if it has one."""
+        name = request.meta.get("download_slot")
+        slot = self._downloader.slots.get(name)
+        return (str(name), slot.delay, _shortest_delay(slot)) if slot and slot.delay else None
 
-        It gets the slot's name, its delay, and the shortest delay that it can draw.
-        """
-        download = known_method(self._downloader.handlers, "download_request_async", is_async=True)
+    def around_transfer(self, wrapper: Wrapper, crash: Callable[[Exception], None]) -> None:
+        """Let *wrapper* make each download, scheduled or not, once its slot has let it go."""
+        handlers, signal_manager = self._downloader.handlers, self._downloader.crawler.signals
+        download = known_method(handlers, "download_request_async", is_async=True)
+        has_run = False
 
-        async def wait_and_download(request: Request) -> Any:
-            name = request.meta.get("download_slot")
-            slot = self._downloader.slots.get(name)
-            if slot is not None and slot.delay:
-                await wait(str(name), slot.delay, _shortest_delay(slot))
-            return await download(request)
+        async def wrapped(request: Request) -> Response:
+            nonlocal has_run
+            has_run = True
+            return await wrapper(request, download)
 
-        self._downloader.handlers.download_request_async = wait_and_download
+        def check() -> None:
+            signal_manager.disconnect(check, signals.response_downloaded)
+            if not has_run:
+                crash(incompatible("the downloader does not call download_request_async"))
+
+        wrapped.check = check  # type: ignore[attr-defined]  # signals hold it only weakly
+        signal_manager.connect(check, signals.response_downloaded)
+        handlers.download_request_async = wrapped
 
 
 def _shortest_delay(slot: Any) -> float:

@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 class RequestEvents(Protocol):
     """The steps of a scheduled request, for which Scrapy has no signals."""
 
-    def downloaded(self, request: Request, result: object) -> None:
-        """*request* has left the downloader, with a Response, a Request or a Failure."""
+    def downloaded(self, request: Request, result: object) -> object:
+        """*request* has left the downloader. Return the result that Scrapy is to go on with."""
 
     def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Filter what comes out of the last spider middleware, for a callback or an errback."""
@@ -118,8 +118,8 @@ class EngineHooks:
 
     def _on_download(self, result: object, request: Request) -> object:
         try:
+            result = self._events.downloaded(request, result)
             self._scraping[request] = isinstance(result, Response)
-            self._events.downloaded(request, result)
             if isinstance(result, Request):
                 self._request, self._source = result, request
             handled = self._handle_download(result, request)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy.http import TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors.lxmlhtml import (
     LxmlLinkExtractor,
@@ -70,3 +71,9 @@ def rule_of(request: Request) -> int | None:
     # Meta alone cannot tell, since a callback may copy its page's meta into a request of its own.
     is_rules = getattr(request.callback, "__func__", None) is CrawlSpider._callback
     return request.meta.get("rule") if is_rules else None
+
+
+def parsed_root(response: TextResponse) -> Any:
+    """Return the page's lxml tree if the spider has parsed it, or else None."""
+    selector = response._cached_selector
+    return selector.root if selector is not None and hasattr(selector.root, "iter") else None

@@ -12,11 +12,14 @@ from scrapy_strategies.graph.records import Link
 from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.links import describe
+from scrapy_strategies.lifecycle.logins import Logins
+from scrapy_strategies.lifecycle.outages import Outages
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.repeats import Repeats
 from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.lifecycle.shard import Placement, Shard
+from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.urls import site_of
 
 _ENQUEUED = {medium: f"scheduler/enqueued/{medium}" for medium in ("memory", "disk", "redis")}
@@ -27,7 +30,17 @@ class Admitter:
     that led there, drops a repeat, and queues anything else in the shard of its source.
     """
 
-    def __init__(self, plan: Plan, job: Job, repeats: Repeats, pauses: Pauses) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        job: Job,
+        repeats: Repeats,
+        pauses: Pauses,
+        outages: Outages,
+        logins: Logins,
+    ) -> None:
+        self._outages = outages
+        self._logins = logins
         self._job = job
         self._repeats = repeats
         self._key_and_host = repeats.keys.key_and_host
@@ -58,8 +71,9 @@ class Admitter:
             elif is_start and repeat:
                 shard.frontier.seed(page)
             elif is_start and not filtered and shard.had_start(page, request):
-                self._count("strategy/starts_skipped")
-                return False
+                repeat = not self._logins.includes(request, None, is_start)
+                if repeat:
+                    self._count("strategy/starts_skipped")
             if not repeat:
                 self._queue(shard, page, host, request, source, is_start, filtered)
         except Exception as error:
@@ -105,6 +119,8 @@ class Admitter:
             takes_turns = not frontier.strategy.scores_start_pages
         elif page == source.visit.page and meta.get("retry_times", 0) > source.retries:
             flags, pause = COUNTED, self._retries.keep_place(request, source)
+        elif page == source.visit.page and source.outcome.replaced and source.keeps_attempt:
+            flags, pause = COUNTED, not holds_browser_page(request)
         elif source.outcome.replaced:
             sites = frontier.graph.site
             flags = COUNTED if sites[page] == sites[source.visit.page] else 0
@@ -124,11 +140,16 @@ class Admitter:
         )
         link = Link(page, request.url, source.visit if source else None)
         if frontier.reads_links:
-            describe(link, request)
-        ticket = shard.queue(link, request, how)
+            describe(link, request, source)
+        is_login = self._logins.includes(request, source, is_start)
+        ticket = shard.queue(link, request, how, is_login)
+        if is_login:
+            self._logins.add(ticket)
         if filtered:
             frontier.mark_seen(page, "allow_offsite" in meta)
-        if ticket and pause:
+        if ticket and pause and source and source.keeps_attempt:
+            self._outages.keep(source.slot, frontier, ticket)
+        elif ticket and pause:
             self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
         elif ticket and source and source.outcome.replaced:
             frontier.replace(source.visit, ticket)

@@ -14,15 +14,17 @@ from scrapy_strategies.compat.downloader import Downloads, delay_deadline
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.graph.records import Visit
-from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.budget import Budget
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.finish import Finisher
 from scrapy_strategies.lifecycle.holdups import SHORT_PATIENCE_SECONDS, Holdups
+from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.logins import Logins
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.refreshing import Refresher
 from scrapy_strategies.lifecycle.shard import Shard
-from scrapy_strategies.lifecycle.slots import Slots
 from scrapy_strategies.lifecycle.starts import StartReader
 
 logger = logging.getLogger(__name__)
@@ -42,9 +44,11 @@ class Dispatcher:
         self._count = counter(plan.crawler)
         self._wake = partial(wake, plan.crawler)
         self._downloads = Downloads(plan.crawler)
-        self._slots = Slots(self._downloads, self._release_slot)
+        self._budget = Budget(job, plan.options.budget)
+        self.fetches = Fetches()
+        self.hosts = hosts = Hosts(plan, self.fetches, self._budget, self._release_slot)
         self._is_exact = self._downloads.concurrency == 1
-        self._gate = None if self._is_exact else self._slots.can_start
+        self._gate = hosts.outages.can_start if self._is_exact else hosts.can_start
         self._has_barrier = job.home.frontier.strategy.barrier
         self._refresher = Refresher(job, plan.ending, self._wake)
         self._holdups = Holdups()
@@ -52,11 +56,14 @@ class Dispatcher:
         self._timer: CallLaterResult | None = None
         self.pauses = Pauses(self._wake)
         self.starts = StartReader(job.waiting_starts, plan.backlog)
-        self.finisher = Finisher(plan, self._slots, self.pauses, schedule, self._on_progress)
+        self.logins = Logins(plan, job, self.starts, self.fetches)
+        self.finisher = Finisher(
+            plan, self.fetches, hosts, self.pauses, schedule, self._on_progress
+        )
 
     def close(self) -> None:
         self.pauses.close()
-        self._slots.close()
+        self.hosts.close()
         if self._timer:
             self._timer.cancel()
         self._refresher.close()
@@ -67,6 +74,8 @@ class Dispatcher:
 
     def is_empty(self) -> bool:
         """Whether Scrapy's scheduler, which hands paused requests out, would have run dry."""
+        if self.hosts.outages.holds and not self.fetches:
+            return True  # start() may have requests for other hosts
         return self._waiting() <= len(self.pauses) and not self.is_full()
 
     def next_request(self) -> Request | None:
@@ -78,13 +87,15 @@ class Dispatcher:
             request = self._take(shard, visit)
             if request is not None:
                 break
-        if request in self.finisher.fetches:
+        if request in self.fetches:
             request = request.copy()  # the engine cannot have one object in progress twice
         depth = request.meta.get("depth")
         if type(depth) is int and depth > visit.depth > 0:
             request.meta["depth"] = visit.depth
         visit.url = request.url
-        self.finisher.begin(request, Fetch(shard, visit, request))
+        fetch = Fetch(shard, visit, request)
+        self.fetches.begin(request, fetch)
+        self.hosts.handed_out(fetch, request)
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
@@ -93,6 +104,11 @@ class Dispatcher:
     def _waiting(self) -> int:
         here = sum(shard.frontier.waiting - shard.frontier.held_back for shard in self._job.shards)
         return max(here, self._job.waiting_starts() if here or self._job.works_elsewhere() else 0)
+
+    def _has_requests_left(self) -> bool:
+        return (
+            any(shard.frontier.waiting for shard in self._job.shards) or self._job.works_elsewhere()
+        )
 
     def _take(self, shard: Shard, visit: Visit) -> Request | None:
         """Return a visit's request, unless it cannot be read or has a delay to sit out."""
@@ -115,14 +131,21 @@ class Dispatcher:
 
     def _choose(self) -> tuple[Shard, int]:
         job = self._job
+        if not self._budget.allows_request():
+            if self._budget.is_spent and not self.fetches and self._has_requests_left():
+                self._plan.ending.stop("budget_reached")
+            return job.home, 0
         for shard in job.shards:
             if shard.urgent:
                 return shard, shard.urgent.popleft()
+        if self.logins.holds_back():
+            self._wake_in(0.05)
+            return job.home, 0
         more_starts = (self._is_exact or self._has_barrier) and self.starts.is_flowing()
         if self._is_exact and (
             more_starts
             or self._refresher.is_running
-            or not self.finisher.undecided <= self._given_up_on
+            or not self.fetches.undecided <= self._given_up_on
         ):
             self._hold_back(more_starts)
             return job.home, 0
@@ -130,6 +153,11 @@ class Dispatcher:
             for shard in job.shards:
                 shard.frontier.expect_starts(more_starts)
         shard, ticket = job.peek(self._gate)
+        while not ticket and self.hosts.slow.has_refused:
+            if not self.hosts.slow.lend(more_to_come=self.starts.is_flowing()):
+                self._wake_in(0.25)
+                break
+            shard, ticket = job.peek(self._gate)
         if ticket:
             self._holdups.dispatched()
         elif any(each.frontier.peek_again for each in job.shards):
@@ -137,7 +165,7 @@ class Dispatcher:
         elif self._has_barrier and any(each.frontier.is_barred for each in job.shards):
             self._holdups.barred()
             self._hold_back(more_starts)
-        elif self.finisher.fetches or self._slots.timers or job.works_elsewhere():
+        elif self.fetches or self.hosts.slots.timers or job.works_elsewhere():
             self.starts.resume(idle=False)
         else:
             self._on_idle()
@@ -155,12 +183,12 @@ class Dispatcher:
             self._wake_in(0.05)
         elif (
             self._downloads.active()
-            or self._slots.timers
-            or not (self.finisher.undecided and self._job.has_pending_requests())
+            or self.hosts.slots.timers
+            or not (self.fetches.undecided and self._job.has_pending_requests())
         ):
             self._holdups.moving()
         elif self._holdups.stuck():
-            self._given_up_on = set(self.finisher.undecided)
+            self._given_up_on = set(self.fetches.undecided)
             for fetch in self._given_up_on:
                 fetch.shard.frontier.stop_waiting_for(fetch.visit)
             self._wake()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+from time import monotonic
+from typing import Any
 
 from scrapy import Request
 
@@ -17,22 +19,6 @@ logger = logging.getLogger(__name__)
 class Fetch:
     """Lives from dispatch until the items have left the pipelines, and collects the links."""
 
-    __slots__ = (
-        "_known",
-        "_known_before",
-        "_recorded",
-        "has_links",
-        "interrupted",
-        "leaves_to",
-        "outcome",
-        "priority",
-        "result",
-        "retries",
-        "shard",
-        "slot",
-        "visit",
-    )
-
     def __init__(self, shard: Shard, visit: Visit, request: Request) -> None:
         self.shard = shard
         self.visit = visit
@@ -40,6 +26,12 @@ class Fetch:
         self.slot = shard.frontier.slot_of(visit.ticket)
         self.priority = request.priority
         self.retries: int = request.meta.get("retry_times", 0)
+        self.began = monotonic()
+        #: Whether it went out to its host, and how long that took.
+        self.was_sent = False
+        self.download_seconds = 0.0
+        #: It has failed through an outage, which costs it no attempt.
+        self.keeps_attempt = False
         #: What the downloader gave: a Response, a Failure, or a Request that replaces this one.
         self.result: object = None
         #: The URL of a redirect, until the scheduler has seen its request.
@@ -48,6 +40,11 @@ class Fetch:
         self.has_links = False
         #: Its callback was cut short, so that a resumed job has to fetch it again.
         self.interrupted = False
+        #: The items that count as useful, unless a pipeline drops them.
+        self.useful: list[object] = []
+        #: The page's links by the end of their href, and a sitemap's hints by URL; see links.py.
+        self.anchors: dict[str, list[Any]] | None = None
+        self.sitemap_entries: dict[str, tuple[object, object]] = {}
         self._known: list[int] = []
         self._known_before: dict[str, int] = {}
         self._recorded = 0
@@ -77,6 +74,33 @@ class Fetch:
         add = self.visit.links.setdefault
         for page in pages:
             add(page, 1.0)
+
+
+class Fetches(dict[Request, Fetch]):
+    """The fetches in progress, by their request."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_result: dict[int, Fetch] = {}
+        #: Those that can still change the order.
+        self.undecided: set[Fetch] = set()
+
+    def begin(self, request: Request, fetch: Fetch) -> None:
+        self[request] = fetch
+        self.undecided.add(fetch)
+
+    def set_result(self, fetch: Fetch, result: object) -> None:
+        fetch.result = result
+        self._by_result[id(result)] = fetch
+
+    def of_result(self, result: object) -> Fetch | None:
+        """Find a fetch by its Response or Failure, which is all that signals give."""
+        return self._by_result.get(id(result))
+
+    def end(self, request: Request) -> Fetch:
+        fetch = self.pop(request)
+        self._by_result.pop(id(fetch.result), None)
+        return fetch
 
 
 def _weight(value: object, request: Request) -> float:

@@ -11,10 +11,12 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.engine import is_aborting
-from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
+from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.lifecycle.slots import Slots
+from scrapy_strategies.lifecycle.retries import Retries
+from scrapy_strategies.lifecycle.useful_items import UsefulItems
 
 
 class Finisher:
@@ -27,7 +29,8 @@ class Finisher:
     def __init__(
         self,
         plan: Plan,
-        slots: Slots,
+        fetches: Fetches,
+        hosts: Hosts,
         pauses: Pauses,
         schedule: Callable[[Request, Request], None],
         on_progress: Callable[[Fetch], None],
@@ -35,36 +38,27 @@ class Finisher:
         self._crawler = plan.crawler
         self._ending = plan.ending
         self._backlog = plan.backlog
-        self._slots = slots
+        self._fetches = fetches
+        self._hosts = hosts
         self._pauses = pauses
         self._schedule = schedule
         self._on_progress = on_progress
-        self._retried_statuses = set(map(int, plan.crawler.settings.getlist("RETRY_HTTP_CODES")))
-        self.fetches: dict[Request, Fetch] = {}
-        #: The same by the id of their Response or Failure, which is all that signals give.
-        self._by_result: dict[int, Fetch] = {}
-        #: The fetches that can still change the order.
-        self.undecided: set[Fetch] = set()
+        self._retries = Retries(plan.crawler.settings)
+        self._useful_items = UsefulItems(plan, fetches)
         plan.crawler.signals.connect(self._on_item_error, signals.item_error)
 
-    def begin(self, request: Request, fetch: Fetch) -> None:
-        self.fetches[request] = fetch
-        self.undecided.add(fetch)
-        self._slots.handed_out(fetch.slot, request)
-
-    def fetch_of(self, result: object) -> Fetch | None:
-        return self._by_result.get(id(result))
-
-    def downloaded(self, request: Request, result: object) -> None:
-        fetch = self.fetches[request]
-        outcome, fetch.result = fetch.outcome, result
-        self._by_result[id(result)] = fetch
-        self._slots.downloaded(fetch.slot, request, result)
+    def downloaded(self, request: Request, result: object) -> object:
+        fetch = self._fetches[request]
+        self._hosts.downloaded(fetch, request, result)
+        if fetch.keeps_attempt and not is_aborting(self._crawler):
+            result = self._retries.without_cost(request, result, fetch)
+        self._fetches.set_result(fetch, result)
+        outcome = fetch.outcome
         if isinstance(result, Response):
             outcome.status = result.status
             if result.status < 500 and result.status != 429:
                 self._pauses.answered(fetch.slot)
-            if result.status in self._retried_statuses:
+            if self._retries.is_retried(result.status):
                 outcome.error = f"HTTP {result.status}"
         elif isinstance(result, Request):
             outcome.replaced, outcome.status = True, _redirect_status(request, result)
@@ -74,10 +68,11 @@ class Finisher:
                 self.raised(request, result.value)
             elif not isinstance(result.value, IgnoreRequest):
                 outcome.error = type(result.value).__name__
+        return result
 
     async def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Schedule requests here and now, so that their source and their order are known."""
-        fetch, backlog = self.fetches[request], self._backlog
+        fetch, backlog = self._fetches[request], self._backlog
         try:
             async for each in output:
                 if isinstance(each, Request):
@@ -86,6 +81,8 @@ class Finisher:
                         await backlog.wait()
                 elif each is not None:
                     fetch.outcome.items += 1
+                    if fetch.shard.frontier.reads_outcomes:
+                        self._useful_items.count(fetch, each)
                     yield each
         except Exception as error:
             self.raised(request, error)
@@ -96,7 +93,7 @@ class Finisher:
             self._ending.crash(error)
 
     def raised(self, request: Request, error: BaseException) -> None:
-        fetch = self.fetches[request]
+        fetch = self._fetches[request]
         if isinstance(error, CloseSpider):
             fetch.interrupted = True
             fetch.shard.frontier.put_last(fetch.visit.page)
@@ -104,9 +101,8 @@ class Finisher:
             fetch.outcome.error = f"{type(error).__name__} in callback"
 
     def finished(self, request: Request) -> None:
-        fetch = self.fetches.pop(request)
+        fetch = self._fetches.end(request)
         shard, visit = fetch.shard, fetch.visit
-        self._by_result.pop(id(fetch.result), None)
         if not (fetch.has_links or fetch.outcome.replaced):
             self._add_links(fetch)
         if fetch.interrupted or is_aborting(self._crawler):
@@ -116,8 +112,8 @@ class Finisher:
                 shard.frontier.leave(visit, fetch.leaves_to)
             shard.frontier.finish(fetch.outcome)
             shard.close(visit.ticket)
-        if fetch in self.undecided:
-            self.undecided.remove(fetch)
+        if fetch in self._fetches.undecided:
+            self._fetches.undecided.remove(fetch)
             self._on_progress(fetch)
 
     def _add_links(self, fetch: Fetch) -> None:
@@ -129,11 +125,11 @@ class Finisher:
         fetch.record_known()
         fetch.shard.add_links(fetch.visit)
         if not fetch.shard.frontier.reads_outcomes:
-            self.undecided.remove(fetch)
+            self._fetches.undecided.remove(fetch)
         self._on_progress(fetch)
 
     def _on_item_error(self, response: object, failure: Failure) -> None:
-        fetch = self.fetch_of(response)
+        fetch = self._fetches.of_result(response)
         if fetch is not None and not fetch.outcome.error:
             fetch.outcome.error = f"{type(failure.value).__name__} in pipeline"
 

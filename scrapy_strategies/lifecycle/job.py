@@ -15,6 +15,10 @@ class Job(Protocol):
     #: The shard that takes the requests that no page links to.
     home: Shard
     shards: list[Shard]
+    #: It has run before, and no other process is working on it.
+    is_resumed: bool
+    #: Its saved requests wait for a login; see ``Logins``.
+    is_logging_in: bool
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         """Return the best ticket that can start now, or 0."""
@@ -26,6 +30,13 @@ class Job(Protocol):
     def works_elsewhere(self) -> bool:
         """Whether requests may be waiting or in progress outside ``shards``."""
 
+    def downloads(self) -> int:
+        """Return how many downloads all runs and workers have made in this round."""
+
+    def count_downloads(self, count: int) -> None: ...
+
+    def may_download(self, budget: int) -> bool: ...
+
     def coverage(self) -> float | None: ...
 
     def states(self) -> list[State]:
@@ -35,10 +46,13 @@ class Job(Protocol):
 class LocalJob:
     """A ``Job`` of one shard, in memory or in JOBDIR."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Shard, is_resumed: bool = False) -> None:
+        self.is_resumed = self.is_logging_in = is_resumed
         self.home = shard
         self.shards = [shard]
         self._frontier = shard.frontier
+        self._counts = counts = shard.frontier.graph.counts
+        counts.setdefault("downloads", counts["fetched"])  # format 1 did not count them
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         return self.home, self.home.peek(gate)
@@ -51,6 +65,15 @@ class LocalJob:
 
     def works_elsewhere(self) -> bool:
         return False
+
+    def downloads(self) -> int:
+        return self._counts["downloads"]
+
+    def count_downloads(self, count: int) -> None:
+        self._counts["downloads"] += count
+
+    def may_download(self, budget: int) -> bool:
+        return self._counts["downloads"] < budget
 
     def coverage(self) -> float | None:
         frontier = self._frontier

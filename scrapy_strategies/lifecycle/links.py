@@ -1,17 +1,85 @@
-"""What a strategy gets to know of a request."""
+"""What a strategy gets to know of a request: its callback, its link's text, a sitemap's hints."""
 
 from __future__ import annotations
 
-from scrapy import Request
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
 
-from scrapy_strategies.compat.extractor import rule_of
+from scrapy import Request, Spider
+from scrapy.http import HtmlResponse
+from scrapy.spiders import SitemapSpider
+
+from scrapy_strategies.compat.extractor import parsed_root, rule_of
 from scrapy_strategies.graph.records import Link
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
+
+_MOST_ALIKE = 20
 
 
-def describe(link: Link, request: Request) -> None:
-    """Fill in the link's text and callback."""
+def describe(link: Link, request: Request, source: Fetch | None) -> None:
     rule = rule_of(request)
     if rule is None:
         link.callback = getattr(request.callback, "__name__", "parse")
     else:
         link.callback, link.text = f"rule {rule}", str(request.meta.get("link_text", ""))
+    if source is None:
+        return
+    if source.sitemap_entries:
+        priority, lastmod = source.sitemap_entries.pop(request.url, (None, None))
+        link.sitemap_priority, link.lastmod = _priority(priority), _seconds(lastmod)
+    elif rule is None and isinstance(source.result, HtmlResponse):
+        link.text = _anchor_text(source, source.result, request.url)
+
+
+def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:
+    """Note the entry behind each request of a SitemapSpider, which leaves no trace on it."""
+    if not isinstance(spider, SitemapSpider):
+        return
+    make_request = spider.sitemap_request
+
+    def make_and_note(loc: str, callback: Any, entry: dict[str, Any], **more: Any) -> Any:
+        request = make_request(loc, callback, entry, **more)
+        fetch = fetches.of_result(more.get("response"))
+        if fetch is not None and isinstance(request, Request):
+            fetch.sitemap_entries[request.url] = entry.get("priority"), entry.get("lastmod")
+        return request
+
+    spider.sitemap_request = make_and_note  # type: ignore[method-assign]
+
+
+def _anchor_text(source: Fetch, response: HtmlResponse, url: str) -> str:
+    """Find a link by the end of its URL, which is far cheaper than resolving every href."""
+    if source.anchors is None:
+        source.anchors = defaultdict(list)
+        root = parsed_root(response)
+        for anchor in () if root is None else root.iter("a"):
+            source.anchors[_last_segment(anchor.get("href", ""))].append(anchor)
+    for anchor in source.anchors.get(_last_segment(url), [])[:_MOST_ALIKE]:
+        if url.endswith(anchor.get("href", "").strip().lstrip("./")):
+            text = "".join(anchor.itertext()).strip()
+            if text:  # a picture often links to the same page first
+                return text
+    return ""
+
+
+def _last_segment(href: str) -> str:
+    # An href may be nothing but a query.
+    return href.strip().rstrip("/").rpartition("/")[2].rpartition("?")[2]
+
+
+def _priority(text: Any) -> float | None:
+    try:
+        return float(text) if 0 <= float(text) <= 1 else None
+    except (TypeError, ValueError):
+        return None
+
+
+def _seconds(text: Any) -> float | None:
+    """Read a date as sitemaps write it, from a bare year to a time with its zone."""
+    try:
+        text = str(text).strip()
+        moment = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :] if len(text) < 8 else text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None

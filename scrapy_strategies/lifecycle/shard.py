@@ -13,16 +13,13 @@ from scrapy import Request
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.frontier.tickets import START, UNSAVED
-from scrapy_strategies.graph.graph import FETCHED, FOREIGN, SEED
+from scrapy_strategies.graph.graph import FETCHED, FOREIGN, LOST, SEED
 from scrapy_strategies.graph.index import KEY_BYTES
 from scrapy_strategies.graph.records import Link, Visit
 from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.start_ledger import StartLedger
+from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.requests.store import Encoded, RequestStore
-
-
-def holds_browser_page(request: Request) -> bool:
-    return request.meta.get("playwright_page") is not None
 
 
 class Placement(NamedTuple):
@@ -94,10 +91,15 @@ class Shard:
             return False
         return not self.starts.accept(page, self.starts.offer(self.index.key(page), page, request))
 
-    def queue(self, link: Link, request: Request, how: Placement) -> int:
-        """Make *request* wait. Return its ticket, or 0 if it has gone to another shard."""
+    def queue(self, link: Link, request: Request, how: Placement, is_urgent: bool = False) -> int:
+        """Make *request* wait. Return its ticket, or 0 if it has gone to another shard.
+
+        An urgent request stays in this process's memory, and goes next.
+        """
         router = self._router if self.flags[link.page] & FOREIGN else None
-        encoded = self.requests.encode(request)
+        # This shard fetched a lost page before a crash, and only it expects that page's links.
+        must_stay = is_urgent or (router is not None and self.flags[link.page] & LOST)
+        encoded = None if must_stay else self.requests.encode(request)
         if encoded is not None:
             self._backlog.size += len(encoded.data)
             if router is None:
@@ -105,7 +107,7 @@ class Shard:
             router.send(link, request, encoded, how)
             return 0
         local = how._replace(flags=how.flags | UNSAVED) if self.starts else how
-        if holds_browser_page(request):
+        if is_urgent or holds_browser_page(request):
             ticket = self.add(link, request, local._replace(paused=True))
             self.urgent.append(ticket)
         elif router is not None and (how.filtered or how.flags & START):

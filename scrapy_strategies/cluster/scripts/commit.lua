@@ -32,6 +32,7 @@ for _, stream in ipairs(batch.frames) do in_chunks('RPUSH', KEYS[stream[1]], str
 redis.call('HSET', serials, shard, serial)
 if batch.figures ~= '' then redis.call('HSET', figures, shard, batch.figures) end
 if batch.starts ~= 0 then redis.call('HINCRBY', about, 'starts', batch.starts) end
+if batch.downloads ~= 0 then redis.call('HINCRBY', about, 'downloads', batch.downloads) end
 if batch.seeds then redis.call('HSET', about, 'seeded', 1) end
 -- Last, what is no longer needed.
 if batch.obsolete > 0 then redis.call('LTRIM', state, batch.obsolete, -1) end

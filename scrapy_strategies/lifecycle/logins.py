@@ -1,0 +1,84 @@
+"""Logging in again on a resume, and noticing pages that are turned away for want of a login."""
+
+from __future__ import annotations
+
+import re
+from time import monotonic
+from urllib.parse import parse_qsl, urljoin, urlsplit
+
+from scrapy import Request
+
+from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.frontier.frontier import FIRST_STARTS
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
+from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.starts import StartReader
+
+# Saved requests wait for no more than this many requests and seconds of logging in.
+MOST_REQUESTS, MOST_SECONDS = FIRST_STARTS, 60.0
+_LOGIN_PATH = re.compile(r"(?i)(^|[/_.-])((log|sign)[-_]?(in|on)|sso|authorize)(\.\w+)?(/|$)")
+_COME_BACK_KEY = re.compile(r"(?i)next|return|continue|came_?from|destination|redirect(?!ed)|back")
+
+
+class Logins:
+    """Runs a resumed job's login before its saved requests.
+
+    Under Scrapy, a start request runs again on a resume if it has ``dont_filter``, and goes first
+    if it outranks the saved ones. Such a request is taken for a login, and so is each redirect,
+    form or unfiltered request that follows from it. They stay in this process, which may need
+    more of the login than its cookies.
+    """
+
+    def __init__(self, plan: Plan, job: Job, starts: StartReader, fetches: Fetches) -> None:
+        self._job = job
+        self._starts = starts
+        self._fetches = fetches
+        self._downloads = Downloads(plan.crawler)
+        # DEPTH_PRIORITY puts every link below a start request of plain priority.
+        self._least_priority = 0 if plan.crawler.settings.getint("DEPTH_PRIORITY") > 0 else 1
+        self._requests_left = MOST_REQUESTS if job.is_resumed else 0
+        self._deadline: float | None = None
+        self._tickets: set[int] = set()
+
+    def includes(self, request: Request, source: Fetch | None, is_start: bool) -> bool:
+        """Whether an admitted request is part of the login."""
+        if not self._requests_left:
+            return False
+        if source is None:
+            return is_start and request.dont_filter and request.priority >= self._least_priority
+        if source.shard is not self._job.home or source.visit.ticket not in self._tickets:
+            return False
+        if source.outcome.replaced:
+            return source.outcome.status > 0  # a retry takes its turn like any other
+        return request.dont_filter or request.method != "GET"
+
+    def add(self, ticket: int) -> None:
+        self._requests_left -= 1
+        self._tickets.add(ticket)
+
+    def holds_back(self) -> bool:
+        """Whether saved requests have to wait."""
+        job, starts = self._job, self._starts
+        if not job.is_logging_in:
+            return False
+        self._deadline = self._deadline or monotonic() + MOST_SECONDS
+        is_inline = not starts.finished and self._downloads.active() > 0
+        # Nothing else has been handed out, so any request in progress is part of the login.
+        is_running = self._fetches or is_inline or starts.is_flowing()
+        job.is_logging_in = bool(is_running) and monotonic() < self._deadline
+        return job.is_logging_in
+
+
+def asks_for_login(url: str, redirect: str) -> bool:
+    """Whether a redirect from *url* leads to a login page."""
+    source, target = urlsplit(url), urlsplit(redirect)
+    if _LOGIN_PATH.search(source.path) or source.path == target.path:
+        return False
+    if _LOGIN_PATH.search(target.path):
+        return True
+    # In any language, a login page is told where to send the visitor back to.
+    return any(
+        _COME_BACK_KEY.match(key) and value.startswith(("/", "http")) and urljoin(url, value) == url
+        for key, value in parse_qsl(target.query)
+    )
