@@ -134,7 +134,7 @@ class StrategyScheduler(BaseScheduler):
             self._dispatcher = dispatcher = Dispatcher(plan, job, hooks.schedule)
             self._fetches = dispatcher.fetches
             self._admitter = Admitter(
-                plan, job, repeats, dispatcher.pauses, dispatcher.hosts.outages
+                plan, job, repeats, dispatcher.pauses, dispatcher.hosts.outages, dispatcher.logins
             )
             self._progress = Progress(plan, job)
             if job.home.frontier.reads_links:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 
+from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
@@ -51,13 +52,16 @@ class JobDirectory:
                 notes, self._saved = {}, self._shard_in(None)
             self._about = json.loads(notes.get("job", b"{}"))
             self._state = SavedSpiderState(plan, notes)
+            self._cookies = SavedCookies(plan.crawler)
+            self._cookies.restore(notes)
             self.feeds = Feeds(plan.crawler, notes)
             self.feeds.check(resumed=bool(self._about))
         except BaseException:
             store.close()
             raise
         saved = self._saved
-        self.job = LocalJob(Shard(saved.frontier, saved.requests, plan.backlog, saved.starts))
+        shard = Shard(saved.frontier, saved.requests, plan.backlog, saved.starts)
+        self.job = LocalJob(shard, is_resumed=bool(self._about))
         self._batch = Batch()
         self._is_first = True
         self._is_last = False
@@ -95,6 +99,7 @@ class JobDirectory:
 
     def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
         self._batch = batch = self._saved.batch()
+        notes |= self._cookies.changes()
         if batch or self._is_last:
             notes |= self._state.notes(is_final=self._is_last)
         if not (batch or notes or reason or self._is_first):

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ class SqliteStore:
         lock = FileLock(path, mode=0o600, thread_local=False)
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=0.3)  # ``status`` takes it for a moment
         except Timeout:
             raise StrategyError(
                 f"JOBDIR {self.directory} is in use by another process. Stop that one first, or "
@@ -76,6 +76,17 @@ class SqliteStore:
         except OSError as error:
             raise StrategyError(f"JOBDIR {self.directory} cannot be used: {error}.") from None
         self._lock, self._made_lock = lock, made
+
+    def is_locked(self) -> bool:
+        """Whether a crawl is running on this job."""
+        path = self.directory / LOCK
+        try:
+            with FileLock(path, mode=0o600).acquire(timeout=0) if path.exists() else nullcontext():
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False
 
     @contextmanager
     def reading(self) -> Iterator[None]:

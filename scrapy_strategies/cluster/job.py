@@ -10,8 +10,9 @@ from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.checkpoint.snapshot import read_state
+from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
-from scrapy_strategies.cluster.server import RedisJob, may_pass
+from scrapy_strategies.cluster.server import may_pass
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
 from scrapy_strategies.compat.downloader import Downloads
@@ -30,11 +31,12 @@ logger = logging.getLogger(__name__)
 class SharedJob:
     """The ``Job`` of a worker. It loads the shards that ``Worker`` has won, and drops the lost."""
 
-    def __init__(self, plan: Plan, server: RedisJob, worker: str, restarts: int) -> None:
+    def __init__(self, plan: Plan, joined: Joined, worker: str) -> None:
         self._plan = plan
-        self._server = server
+        self._server = joined.server
         self._worker = worker
-        self._restarts = restarts
+        self._restarts = restarts = joined.restarts
+        self.is_resumed = self.is_logging_in = joined.is_resumed
         self._codec = PlainCodec(plan.spider)
         self._threads = Threads(2)
         self.private = HeldShard(plan, self._codec, worker, restarts, None)
@@ -52,7 +54,9 @@ class SharedJob:
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         best, best_ticket, best_standing = self.private, 0, None
-        for each in self.held.values() if monotonic() < self.leased_until else ():
+        if monotonic() >= self.leased_until or self.overview.is_logging_in():
+            return self.home, 0
+        for each in self.held.values():
             frontier = each.frontier
             if (frontier.waiting or frontier.peek_again) and not each.is_draining:
                 ticket = each.shard.peek(gate)
@@ -94,7 +98,7 @@ class SharedJob:
     def coverage(self) -> float | None:
         if not self.overview.about or self.home.frontier.seeded is None:
             return None
-        if "starting" in self.overview.workers.values():
+        if self.overview.is_starting():
             return 0.0
         figures = self.overview.figures.values()
         passed_on = sum(each.passed_on for each in figures)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from hashlib import blake2b
+from typing import NamedTuple
 
 from scrapy_strategies.cluster.server import RedisJob
 from scrapy_strategies.errors import StrategyError
@@ -34,8 +35,18 @@ def _allowed_domains(plan: Plan) -> str:
     return f"{len(domains)} domains, hash {blake2b(text.encode(), digest_size=8).hexdigest()}"
 
 
-def join(plan: Plan) -> tuple[RedisJob, int, int]:
-    """Create or find the job. Return it, its number of shards, and how often it was restarted."""
+class Joined(NamedTuple):
+    server: RedisJob
+    shards: int
+    #: No other worker is running, so this one begins a new run of the job.
+    is_resumed: bool
+    #: How often the job has been resumed, and how often after it had finished.
+    runs: int
+    restarts: int
+
+
+def join(plan: Plan) -> Joined:
+    """Create or find the job."""
     options = plan.options
     if not options.job:
         raise StrategyError(
@@ -68,11 +79,14 @@ def join(plan: Plan) -> tuple[RedisJob, int, int]:
                 f"The job {options.job!r} has {_in_words(name, about.get(name))}, and this worker "
                 f"has {_in_words(name, value)}. Use the same, or another STRATEGY_JOB."
             )
-    restarts = int(about.get("restarts", 0))
+    with server.reachable():
+        is_resumed = "seeded" in about and not server.responsive_workers()
+        counts = {name: int(about.get(name, 0)) for name in ("runs", "restarts")}
+        if is_resumed:
+            counts["runs"] += 1
+            counts["restarts"] += about.get("finished") == "1"
+            server.update({**counts, "finished": 0})
     if about.get("finished") == "1":
-        restarts += 1
-        with server.reachable():
-            server.restart(restarts)
         logger.warning(
             "The job %r has already finished, so only start_urls and new pages are fetched. To "
             "crawl everything again, choose another STRATEGY_JOB, or run: "
@@ -80,4 +94,4 @@ def join(plan: Plan) -> tuple[RedisJob, int, int]:
             options.job,
             options.job,
         )
-    return server, int(about["STRATEGY_SHARDS"]), restarts
+    return Joined(server, int(about["STRATEGY_SHARDS"]), is_resumed, **counts)

@@ -23,7 +23,8 @@ class Overview:
     """The whole job at one moment."""
 
     had_lease: bool = False
-    #: Each live worker's state: "starting", "holding" requests of its own, "ready" or "leaving".
+    #: Each live worker's state: "logging in", "starting", "holding" requests of its own, "ready"
+    #: or "leaving".
     workers: dict[str, str] = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)
     serials: dict[str, int] = field(default_factory=dict)
@@ -44,6 +45,12 @@ class Overview:
             or "holding" in self.workers.values()
         )
 
+    def is_logging_in(self) -> bool:
+        return "logging in" in self.workers.values()
+
+    def is_starting(self) -> bool:
+        return self.is_logging_in() or "starting" in self.workers.values()
+
     def is_quiet(self) -> bool:
         """Whether no request is left anywhere, and start() has ended on every worker."""
-        return not self.busy_shards() and {"starting", "holding"}.isdisjoint(self.workers.values())
+        return not (self.busy_shards() or self.is_starting() or "holding" in self.workers.values())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from itertools import chain
+from time import monotonic, sleep
 from typing import Any
 
 import redis
@@ -21,6 +22,7 @@ from scrapy_strategies.cluster.overview import Figures, Overview
 from scrapy_strategies.errors import StrategyError
 
 TIMEOUT_SECONDS = 5
+_RENEWAL_SECONDS = 1.0
 #: About the most that one call sends or asks for, so that a slow line stays within the time-out.
 CALL_BYTES = 128 << 10
 _PASSING_ERRORS = (
@@ -147,16 +149,47 @@ class RedisJob:
         if self.client.exists(self.prefix + "about"):
             self.client.hset(self.prefix + "about", "finished", int(finished))
 
-    def restart(self, restarts: int) -> None:
-        self.client.hset(self.prefix + "about", mapping={"finished": 0, "restarts": restarts})
+    def update(self, about: dict[str, object]) -> None:
+        self.client.hset(self.prefix + "about", mapping=about)
 
     def notes(self) -> dict[str, bytes]:
         notes = self.client.hgetall(self.prefix + "notes")
         return {key.decode(): note for key, note in notes.items()}
 
+    def listed_workers(self) -> list[str]:
+        """Return the workers that have neither left nor been missed by another."""
+        return [each.decode() for each in self.client.smembers(self.prefix + "workers")]
+
     def live_workers(self) -> int:
-        workers = self.client.smembers(self.prefix + "workers")
-        return sum(self.client.exists(f"{self.prefix}lease:{each.decode()}") for each in workers)
+        return sum(self.client.exists(key) for key in self._lease_keys())
+
+    def responsive_workers(self) -> int:
+        """Unlike ``live_workers``, leave out a worker that was killed and still has its lease."""
+        left = {key: self.client.pttl(key) for key in self._lease_keys()}
+        left = {key: milliseconds for key, milliseconds in left.items() if milliseconds > 0}
+        began, renewed = monotonic(), set[str]()
+        while len(renewed) < len(left) and monotonic() - began < _RENEWAL_SECONDS:
+            sleep(0.05)
+            passed = (monotonic() - began) * 1000
+            renewed.update(key for key in left if self.client.pttl(key) > left[key] - passed + 20)
+        return len(renewed)
+
+    def _lease_keys(self) -> list[str]:
+        return self.keys(*(f"lease:{worker}" for worker in self.listed_workers()))
+
+    def exchange_cookies(
+        self, changed: dict[str, bytes], seen: int
+    ) -> tuple[dict[str, bytes], int]:
+        """Store some cookies. Return those that are newer than the version *seen*, and theirs."""
+        keys, newer = self.keys("about", "cookies", "cookie_versions"), {}
+        unsent = [*chain(*changed.items())]
+        while True:
+            reply = self.scripts["cookies"](keys, [seen, *unsent[:1000]])
+            del unsent[:1000]
+            newer.update({name.decode(): data for name, data, _ in reply})
+            seen = int(reply[-1][2]) if reply else seen
+            if len(reply) < 500 and not unsent:
+                return newer, seen
 
     def heartbeat(
         self, worker: str, state: str, seconds: float, take: list[str], give: list[str]

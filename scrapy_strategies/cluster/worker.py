@@ -13,6 +13,7 @@ import redis
 from scrapy import signals
 from scrapy.dupefilters import BaseDupeFilter
 
+from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
@@ -47,7 +48,9 @@ class _Exchange:
     take: list[str] = field(default_factory=list)
     give: list[str] = field(default_factory=list)
     read_after: dict[str, str] = field(default_factory=dict)
+    cookies: dict[str, bytes] = field(default_factory=dict)
 
+    newer_cookies: dict[str, bytes] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
     renewed_at: float = 0.0
     overview: Overview = field(default_factory=Overview)
@@ -61,15 +64,17 @@ class Worker:
     errors: tuple[type[Exception], ...] = OSError, redis.RedisError
 
     def __init__(self, plan: Plan) -> None:
-        self._server, shards, restarts = join(plan)
+        joined = join(plan)
+        self._server = joined.server
         self._me = "w" + secrets.token_hex(8)
         # Exports are read back from Redis, so that no shard has to keep its logs for them.
-        options = replace(plan.options, shards=shards, graph_export=None, page_export=None)
+        options = replace(plan.options, shards=joined.shards, graph_export=None, page_export=None)
         self._plan = plan = replace(plan, options=options)
         with self._server.reachable():
             self.feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
         self.feeds.check(resumed=False)
-        self.job = SharedJob(plan, self._server, self._me, restarts)
+        self.job = SharedJob(plan, joined, self._me)
+        self._cookies, self._cookies_seen = SavedCookies(plan.crawler), 0
         self._membership = Membership(self.job, self._me, options.shard_by)
         self._downloads = Downloads(plan.crawler)
         self._delays = SharedDelays(self.job, self._server, self._me, self._downloads)
@@ -112,6 +117,7 @@ class Worker:
                 held.collected_at = now
                 commit = held.collect(notes if held.is_private else {})
                 exchange.commits += [commit] if commit else []
+        exchange.cookies = self._cookies.changes()
         job.unsent_downloads = sum(commit.downloads for commit in exchange.commits)
         job.unsent_starts = sum(commit.starts for commit in exchange.commits)
         job.is_done &= not any(commit.messages for commit in exchange.commits)
@@ -129,6 +135,7 @@ class Worker:
         job, exchange, self._exchange = self.job, self._exchange, _Exchange()
         for held in job.held.values():
             held.saved.committed()
+        self._cookies.restore(exchange.newer_cookies)
         if exchange.state is None:
             return
         if job.overview.had_lease and not exchange.overview.had_lease:
@@ -149,6 +156,7 @@ class Worker:
             job.works_elsewhere(),
             job.waiting_starts(),
             draining,
+            job.overview.is_logging_in(),
         )
         if self._plan.options.budget:
             news = news, job.downloads()
@@ -173,6 +181,8 @@ class Worker:
             return None
         if self._plan.ending.is_closing:
             return "leaving"
+        if self.job.is_logging_in:
+            return "logging in"
         if not self._starts.finished:
             return "starting"
         return "holding" if self.job.private.frontier.unfinished else "ready"
@@ -189,6 +199,9 @@ class Worker:
 
     def _write(self, exchange: _Exchange) -> None:
         job, seconds = self._server, self._plan.options.lease_seconds
+        # Cookies are stored before the requests that need them, and read after them.
+        if exchange.cookies or exchange.state is None:
+            self._exchange_cookies(exchange)
         stored = write_commits(job, self._me, exchange.commits, seconds)
         pairs = zip(exchange.commits, stored, strict=True)
         exchange.refused = {commit.shard for commit, is_stored in pairs if not is_stored}
@@ -202,6 +215,16 @@ class Worker:
             name: exchange.read_after[name] for name in overview.unread & exchange.read_after.keys()
         }
         exchange.overview, exchange.entries = overview, job.read_inboxes(after)
+        version = int(overview.about.get("cookies", 0))
+        if exchange.entries or version > self._cookies_seen:
+            self._exchange_cookies(exchange)
+
+    def _exchange_cookies(self, exchange: _Exchange) -> None:
+        newer, self._cookies_seen = self._server.exchange_cookies(
+            exchange.cookies, self._cookies_seen
+        )
+        exchange.cookies = {}
+        exchange.newer_cookies |= newer
 
     def _drop_lost_shards(self, refused: set[str]) -> None:
         overview = self.job.overview

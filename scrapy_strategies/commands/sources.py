@@ -13,6 +13,7 @@ from scrapy.settings import BaseSettings
 
 from scrapy_strategies import cluster
 from scrapy_strategies.checkpoint.snapshot import read_directory, read_state
+from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.graph.graph import ALL_LOGS
 from scrapy_strategies.graph.state import State
@@ -59,11 +60,13 @@ def stored_job(
     if not note:
         raise StrategyError(f"The job in {directory} has saved nothing yet.")
     stopped = note["stopped"]
+    if SqliteStore(Path(directory)).is_locked():
+        condition = "running"
+    else:
+        condition = {None: "killed", "finished": "finished"}.get(stopped, f"stopped ({stopped})")
     about = {
         "spider": note["spider"],
-        "state": {None: "running or killed", "finished": "finished"}.get(
-            stopped, f"stopped ({stopped})"
-        ),
+        "state": condition,
         "saved": datetime.fromtimestamp(note["saved"], UTC).isoformat(timespec="seconds"),
     }
     return StoredJob(about, [state])
@@ -73,8 +76,9 @@ def _shared_job(server: RedisJob, logs: frozenset[str]) -> StoredJob:
     from scrapy_strategies.cluster.store import snapshots
 
     with server.reachable():
-        stored, workers = server.about(), server.live_workers()
-        idle = "finished" if stored.get("finished") == "1" else "stopped"
+        stored, workers = server.about(), server.responsive_workers()
+        idle = "killed" if server.listed_workers() else "stopped"
+        idle = "finished" if stored.get("finished") == "1" else idle
         about = {"spider": stored["spider"], "state": "running" if workers else idle}
         states = [read_state(store, logs) for store in snapshots(server)]
     return StoredJob(about | {"workers": workers}, states)
