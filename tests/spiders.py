@@ -249,3 +249,18 @@ class ByText(StrategyScheduler):
 
         def receive(self, page, share):
             pass
+
+
+class LoggingIn(Follow):
+    name = "logging_in"
+    priority = 100
+
+    @staticmethod
+    def form(address, method="POST", **options):
+        return scrapy.Request(address, method=method, dont_filter=True, **options)
+
+    async def start(self):
+        yield self.form(url("login"), "GET", callback=self.log_in, priority=int(self.priority))
+
+    def log_in(self, response):
+        yield self.form(response.url, body="user=me")

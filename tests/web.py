@@ -60,6 +60,11 @@ class Handler(BaseHTTPRequestHandler):
         address = self.path if "://" in self.path else web.address + self.path
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         web.hits.append(Hit(address, time.monotonic(), self.command, sent, dict(self.headers)))
+        if web.is_away:
+            self.close_connection = True
+            web.hits.pop()
+            return
+        web.threads.handler = self
         page = web.page(address)
         time.sleep(page.seconds)
         body = page.body
@@ -99,10 +104,27 @@ class Web:
         self.hits = []
         #: The pages that earlier runs have fetched, for those with several answers.
         self.earlier = []
-        self._server = Server(("127.0.0.1", 0), Handler)
-        self._server.web = self
+        self.is_away = False
+        self.threads = threading.local()
+        self._listen(0)
         self.address = f"http://127.0.0.1:{self._server.server_port}"
+
+    @property
+    def current(self):
+        """The request that ``pages`` is being asked about."""
+        return self.threads.handler
+
+    def _listen(self, port):
+        self._server = Server(("127.0.0.1", port), Handler)
+        self._server.web, self.is_away = self, False
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def go_away(self, seconds):
+        """Drop and refuse connections for a while."""
+        self.is_away = True
+        self._server.block_on_close = False
+        self.close()
+        threading.Timer(seconds, self._listen, [self._server.server_port]).start()
 
     def page(self, address):
         lookup = self.pages if callable(self.pages) else self.pages.get

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -26,6 +27,9 @@ PAGES_IN_A_ROW = 3
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 10.0
 # If no waiting page goes out as the probe within this time, there is none.
 _PROBE_WAIT_SECONDS = 0.25
+
+# Under a rate limit any page can fail, so it is a suspect only after failing as this many probes.
+_SUSPECT = 3
 
 _Page = tuple[Frontier, int]
 
@@ -62,7 +66,8 @@ class Outages:
         self._release = release
         self._good_pages = GoodPages()
         self._in_a_row: dict[str, list[_Page]] = {}
-        self._suspects: set[_Page] = set()
+        #: How much each page is to blame for holds.
+        self._blame: Counter[_Page] = Counter()
         self._given_up: set[str] = set()
         self.holds: dict[str, _Hold] = {}
 
@@ -104,8 +109,10 @@ class Outages:
         hold.not_before = max(hold.not_before, monotonic() + symptom.retry_after)
         if fetch is not None:
             fetch.keeps_attempt = True
-            if hold.probe is request or not symptom.is_rate_limit:
-                self._suspects.add(_page_of(fetch))
+            if not symptom.is_rate_limit:
+                self._blame[_page_of(fetch)] = _SUSPECT
+            elif hold.probe is request:
+                self._blame[_page_of(fetch)] += 1
         if hold.probe is request:
             hold.probe = None
             if monotonic() - hold.began < self._patience:
@@ -133,19 +140,20 @@ class Outages:
 
     def _judge(self, slot: str, fetch: Fetch, symptom: Symptom) -> None:
         page, frontier = _page_of(fetch), fetch.shard.frontier
-        is_suspect = page in self._suspects or fetch.shard.flags[fetch.visit.page] & FAILED
+        is_suspect = self._blame[page] >= _SUSPECT or fetch.shard.flags[fetch.visit.page] & FAILED
         is_told_to_wait = symptom.is_rate_limit and 0 < symptom.retry_after <= self._patience
         pages = self._in_a_row.setdefault(slot, [])
         # A retry is no new evidence, unless the failure cannot be its page's fault.
         if symptom.is_hosts or not (is_suspect or fetch.retries or page in pages):
             pages.append(page)
-        is_outage = len(pages) >= PAGES_IN_A_ROW and self._good_pages.has_answered(fetch)
-        if not (is_outage or is_told_to_wait):
+        is_limited_again = symptom.is_rate_limit and fetch.retries and not is_suspect
+        is_outage = len(pages) >= PAGES_IN_A_ROW or is_limited_again
+        if not (is_told_to_wait or (is_outage and self._good_pages.has_answered(fetch))):
             del pages[PAGES_IN_A_ROW:]
             return
         fetch.keeps_attempt = not is_suspect
         if not symptom.is_rate_limit:
-            self._suspects.update(pages)
+            self._blame.update(dict.fromkeys(pages, _SUSPECT))
         hold = self.holds[slot] = _Hold(symptom, monotonic(), frontier)
         hold.not_before = hold.began + symptom.retry_after
         frontier.state.values.setdefault("held", {})[slot] = symptom.name

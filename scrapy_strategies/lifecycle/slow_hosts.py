@@ -53,10 +53,9 @@ class SlowHosts:
         if not self._refused:
             return False
         slot = next(iter(self._refused))
-        _, time = self._other_quick if self._last_quick[0] == slot else self._last_quick
-        is_contested = more_to_come or monotonic() - time < _RECENT_SECONDS
         is_untried = slot not in self._seconds and slot not in self._being_tried
-        if is_contested and not is_untried and len(self._doubtful) * 2 >= self._concurrency:
+        is_half_full = len(self._doubtful) * 2 >= self._concurrency
+        if is_half_full and not is_untried and (more_to_come or self._others_may_be_quick(slot)):
             return False
         self._lent.add(slot)
         self._reopen(slot)
@@ -96,6 +95,16 @@ class SlowHosts:
     def _reopen(self, slot: str) -> None:
         del self._refused[slot]
         self._release(slot)
+
+    def _others_may_be_quick(self, slot: str) -> bool:
+        now = monotonic()
+        _, time = self._other_quick if self._last_quick[0] == slot else self._last_quick
+        return now - time < _RECENT_SECONDS or any(
+            each.slot != slot
+            and each.slot in self._being_tried
+            and now - began < self._slow_seconds
+            for each, began in self._doubtful.items()
+        )
 
     def _half_is_overdue(self) -> bool:
         began = next(islice(self._doubtful.values(), self._concurrency // 2, None), None)
