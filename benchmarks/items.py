@@ -28,7 +28,8 @@ from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.items_first import ItemsFirst
 from tests.redis_server import RedisServer
 
-LATENCY = 0.02
+#: Slow enough for the network to set the pace, as on the web, and not the CPU.
+LATENCY = 0.08
 FIFO = {"SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
 
 

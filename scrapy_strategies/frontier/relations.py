@@ -121,15 +121,16 @@ class Relations:
         if len(parts) < 2:
             return None
         first_pair = max(len(parts) - min(len(address.pairs), MOST_PAIRS), 1)
-        for at in (0, *range(first_pair, len(parts))):
+        # What grows below the linking page has its first folder from there: a section, say.
+        folder = source.address.segments
+        is_below = len(source.parts) > 1 and address.segments[:-1] == folder and not address.pairs
+        for at in () if is_below else (0, *range(first_pair, len(parts))):
             if _has_digit(parts[at]):
                 continue
             rest = f"{host}/" + "/".join(parts[:at] + parts[at + 1 :])
             addition = f"added {host} {parts[at]}"
             if seen.count(rest):
-                # A folder that the linking URL has too may be a section, and proves nothing.
-                is_inherited = not at and parts[0] in source.parts
-                if seen.count(addition) if is_inherited else seen.add(addition):
+                if seen.add(addition):
                     return at
             elif seen.count(addition) > 1 and seen.add("variant of " + rest):
                 return at

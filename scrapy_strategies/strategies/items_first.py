@@ -29,7 +29,7 @@ GROUP_SIZE = 30
 #: The bonus of an untried kind, as a share of the way to a sure item.
 CURIOSITY = 0.3
 #: The most that a kind loses while its requests are in progress.
-CAUTION = 0.5
+CAUTION = 0.25
 #: What remains of the rate of a suspected trap. A list that holds the items thus keeps going.
 TRAP_FACTOR = 0.9
 #: In a recrawl, an item from a page that the prior lacks is worth this many known ones.
