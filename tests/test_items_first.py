@@ -54,9 +54,9 @@ class Blog(Follow):
 @ensureDeferred
 async def test_more_items_than_stock_scrapy_from_the_same_requests(web):
     web.pages = blog()
-    ours, stock = [await crawl(web, order, Blog) for order in ("ItemsFirst", STOCK)]
+    ours, stock = [await crawl(web, order, Blog, ONE_AT_A_TIME) for order in ("ItemsFirst", STOCK)]
     assert ours.sorted_items == stock.sorted_items
-    assert count_posts(ours.fetched[:120]) > 1.2 * count_posts(stock.fetched[:120])
+    assert count_posts(ours.fetched[:90]) > 1.3 * count_posts(stock.fetched[:90])
 
 
 @ensureDeferred
