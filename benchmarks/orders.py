@@ -1,6 +1,7 @@
 """How early each order finds the top pages: ``python -m benchmarks.orders [PART] GRAPH...``.
 
 A gain is breadth-first's mean fetch position of the top 1% of pages, over the order's.
+Under a delay it is their mean time of arrival instead.
 The parts are gains, starts, prior, delay and speed. Without graphs, five documentation sites
 from Debian are used.
 """
@@ -26,23 +27,30 @@ from scrapy_strategies.strategies.breadth_first import BreadthFirst
 from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.urls import comparable_url, host_of_name
 
+LATENCY = 0.2
 STRATEGIES = {order: getattr(scrapy_strategies, f"{order}Scheduler").strategy for order in ORDERS}
 
 
-def gains_of(web, strategies, prior=None, **timing):
+def top_moment(truth, replay, by_time=False):
+    """Return the mean fetch position of the top pages, or their mean time of arrival."""
+    order, times, left = [], [], set(truth.top.tolist())
+    for page in replay:
+        order.append(page)
+        times.append(replay.now + LATENCY)
+        left.discard(page)
+        if not left:
+            break
+    if by_time:
+        return truth.measure("", None, order, times, times[-1]).top_moment
+    return truth.measure("", None, order).top_moment
+
+
+def gains_of(web, strategies, prior=None):
     truth = GroundTruth(web)
-
-    def position(strategy, prior):
-        order, left = [], set(truth.top.tolist())
-        for page in Replay(web, strategy, Options(), prior, **timing):
-            order.append(page)
-            left.discard(page)
-            if not left:
-                break
-        return truth.measure("", None, order).top_position
-
-    baseline = position(BreadthFirst, None)
-    return [baseline / position(strategy, prior) for strategy in strategies]
+    baseline = top_moment(truth, Replay(web, BreadthFirst, Options()))
+    return [
+        baseline / top_moment(truth, Replay(web, each, Options(), prior)) for each in strategies
+    ]
 
 
 def table(title, columns, rows):
@@ -95,11 +103,23 @@ def prior(webs):
 
 def delay(webs):
     broad = {n: web for n, web in webs.items() if len(set(map(host_of_name, web.urls))) > 1}
-    rows = (
-        (n, gains_of(web, STRATEGIES.values(), concurrency=16, delay=1)) for n, web in broad.items()
-    )
+    crawls = {
+        "BreadthFirst, loose": (BreadthFirst, Options(bfs_strict=False)),
+        "BreadthFirst, strict": (BreadthFirst, Options()),
+        **{name: (each, Options()) for name, each in STRATEGIES.items() if each != BreadthFirst},
+        "Scrapy's default": (Stack, Options()),
+    }
+
+    def of(web):
+        truth, timing = GroundTruth(web), {"concurrency": 16, "delay": 1, "latency": LATENCY}
+        replays = (
+            Replay(web, strategy, options, **timing) for strategy, options in crawls.values()
+        )
+        seconds = [top_moment(truth, replay, by_time=True) for replay in replays]
+        return [seconds[0] / each for each in seconds]
+
     if broad:
-        table("16 at once, 1 s between fetches from a host", list(STRATEGIES), rows)
+        table("Gain by time", list(crawls), ((name, of(web)) for name, web in broad.items()))
 
 
 def speed(webs):

@@ -56,5 +56,5 @@ def test_it_crawls_with_each_order(web, tmp_path, source):
     environment = os.environ | {"PYTHONPATH": str(target)}
     output = run(sys.executable, "-c", CRAWL, web.address, *ORDERS, cwd=tmp_path, env=environment)
     assert json.loads(output) == [str(target / "scrapy_strategies/__init__.py"), [4] * len(ORDERS)]
-    for data in ("py.typed", "cluster/scripts/commit.lua", "simulator/report.html"):
+    for data in ("py.typed", "cluster/scripts/commit.lua", "analysis/report.html"):
         assert (target / "scrapy_strategies" / data).is_file()

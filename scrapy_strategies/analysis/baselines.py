@@ -23,14 +23,48 @@ class Stack(Strategy):
         pass
 
 
-def oracle(ranks: dict[str, float]) -> type[Strategy]:
+def oracle(scores: dict[str, float]) -> type[Strategy]:
     class Oracle(Stack):
-        """Knows the whole graph: the discovered page with the highest true PageRank goes next."""
+        """Knows the whole graph: the discovered page with the highest given score goes next."""
 
         def discovered(self, page: int, url: str, source: Visit | None) -> None:
-            self.scores[page] = ranks[url]
+            self.scores[page] = scores[url]
 
     return Oracle
+
+
+def item_scores(web: Web, ranks: list[float]) -> list[float]:
+    """Return scores that repeat a greedy crawl for items, in which *ranks* settle ties.
+
+    A page is worth its items for each request, counting the new item pages that it links to.
+    """
+    assert web.items is not None
+    items: list[int] = web.items.tolist()
+    discovered = set(web.starts)
+
+    def entry(page: int) -> tuple[float, int, float, int]:
+        new = [items[target] for target in web.links(page) if target not in discovered]
+        worth = (items[page] + sum(new)) / (1 + len(new) - new.count(0))
+        if items[page] and items[page] >= worth:
+            return -items[page], 0, -ranks[page], page
+        return -worth, -len(new), -ranks[page], page
+
+    scores = [0.0] * len(web)
+    score = len(web)
+    waiting = sorted(map(entry, discovered))
+    while waiting:
+        page = heappop(waiting)[-1]
+        current = entry(page)  # other pages may have revealed its links meanwhile
+        if waiting and current > waiting[0]:
+            heappush(waiting, current)
+            continue
+        scores[page] = score
+        score -= 1
+        found = [target for target in web.links(page) if target not in discovered]
+        discovered.update(found)
+        for target in found:
+            heappush(waiting, entry(target))
+    return scores
 
 
 def rounded(ranks: NDArray[np.float64]) -> list[float]:

@@ -4,22 +4,16 @@ from __future__ import annotations
 
 from array import array
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from tqdm import tqdm
 
-from scrapy_strategies.analysis.measures import (
-    BUDGETS,
-    GroundTruth,
-    Measurement,
-    at_budgets,
-    recommend,
-)
-from scrapy_strategies.analysis.parallel import Crawl, run_crawls, usable_processes
+from scrapy_strategies.analysis.measures import GroundTruth, Measurement
+from scrapy_strategies.analysis.parallel import run_crawls, usable_processes
 from scrapy_strategies.analysis.reach import poor_start_warning
-from scrapy_strategies.analysis.replayer import Replayer
+from scrapy_strategies.analysis.replayer import Crawl, Replayer
+from scrapy_strategies.analysis.results import DEFAULT, ORACLE, Comparison
 from scrapy_strategies.analysis.web import Web
 
 # In a graph file, pages that were never fetched look like pages without links.
@@ -28,75 +22,17 @@ _MANY_DEAD_ENDS = 0.5
 _PARALLEL_LINKS = 200_000
 
 
-@dataclass
-class Comparison:
-    """What ``compare`` prints, and what its report shows."""
-
-    summary: str
-    notes: list[str]
-    measurements: list[Measurement]
-    #: Whether enough of the graph was replayed to recommend an order.
-    is_conclusive: bool
-
-    def table(self) -> list[list[str]]:
-        shares = [f"{budget:.0%}" for budget in BUDGETS]
-        rows = [["Order", *(f"PageRank at {each}" for each in shares), "Top 1% at"]]
-        if self.measurements[0].item_curve is not None:
-            rows[0] += [f"Items at {each}" for each in shares]
-        for measurement in self.measurements:
-            row = [
-                measurement.name,
-                *(f"{share:.1%}" for share in at_budgets(measurement.rank_curve)),
-            ]
-            row.append(f"{measurement.top_position:,.0f}")
-            if measurement.item_curve is not None:
-                row += [f"{share:.1%}" for share in at_budgets(measurement.item_curve)]
-            rows.append(row)
-        return rows
-
-    def advice(self) -> list[tuple[str, str]]:
-        """Return reasons, each with its line of settings."""
-        if not self.is_conclusive:
-            return []
-        best, for_items = recommend(self.measurements)
-        reasons = [("Recommended, for the most PageRank early", best)]
-        if for_items:
-            reasons.append(("If items matter more than PageRank", for_items))
-        return [
-            (reason, f'SCHEDULER = "{measurement.scheduler}"') for reason, measurement in reasons
-        ]
-
-
 def compare(
     replayer: Replayer, schedulers: dict[str, Crawl], processes: int | None = None
 ) -> Comparison:
     """*schedulers* maps the path of each scheduler class to its replay."""
-    web = replayer.web
+    web, budget = replayer.web, replayer.options.budget
     truth = GroundTruth(web)
     links = int(truth.reachable[web.sources].sum())
-    crawls: dict[str, Crawl] = {
-        **schedulers,
-        "Scrapy's default": replayer.stack,
-        "Oracle": partial(replayer.oracle, truth.ranks),
-    }
+    items = int(truth.items.sum())
     processes = processes or (usable_processes() if links >= _PARALLEL_LINKS else 1)
-    orders = {name: array("q") for name in crawls}
-    total = truth.pages * len(crawls)
-    with (
-        tqdm(total=total, unit=" pages", leave=False, disable=None, miniters=1) as progress,
-        closing(run_crawls(crawls, processes)) as batches,
-    ):
-        for name, pages in batches:
-            orders[name].extend(pages)
-            progress.update(len(pages))
-    measurements = [
-        truth.measure(
-            name.rpartition(".")[2].removesuffix("Scheduler"),
-            name if name in schedulers else None,
-            orders[name],
-        )
-        for name in crawls
-    ]
+    measurements = _measure(replayer, truth, schedulers, processes)
+
     notes = _partial_crawl_notes(web)
     warning = poor_start_warning(web, truth.reachable)
     if warning:
@@ -106,8 +42,60 @@ def compare(
             f"{len(web) - truth.pages:,} pages cannot be reached from the start, and are left out. "
             "--start names other start pages."
         )
+    if budget and budget >= truth.pages:
+        notes.append(
+            f"A budget of {budget:,} covers every page, so the orders are compared without it."
+        )
+        budget = None
+    if not items:
+        notes.append(
+            "No page is known to give an item, and ItemsFirst learns from items. To compare by "
+            "items, with ItemsFirst, give the JOBDIR of a crawl that has some, or --pages with a "
+            "table from STRATEGY_PAGE_EXPORT."
+        )
     summary = f"{truth.pages:,} pages and {links:,} links"
-    return Comparison(summary, notes, measurements, is_conclusive=not warning)
+    return Comparison(
+        summary + (f", with {items:,} items" if items else ""),
+        notes,
+        measurements,
+        pages=truth.pages,
+        items=items,
+        budget=budget,
+        by_time=bool(replayer.delay),
+        is_conclusive=not warning,
+    )
+
+
+def _measure(
+    replayer: Replayer, truth: GroundTruth, schedulers: dict[str, Crawl], processes: int
+) -> list[Measurement]:
+    crawls: dict[str, Crawl] = {
+        **schedulers,
+        DEFAULT: replayer.stack,
+        ORACLE: partial(replayer.oracle, truth.ranks),
+    }
+    orders = {name: array("q") for name in crawls}
+    times = {name: array("d") for name in crawls}
+    total = min(truth.pages, replayer.options.budget or truth.pages) * len(crawls)
+    with (
+        tqdm(total=total, unit=" pages", leave=False, disable=None, miniters=1) as progress,
+        closing(run_crawls(crawls, processes)) as batches,
+    ):
+        for name, batch in batches:
+            orders[name].extend(batch.pages)
+            times[name].extend(batch.times)
+            progress.update(len(batch.pages))
+    end = max((each[-1] for each in times.values() if each), default=None)
+    return [
+        truth.measure(
+            name.rpartition(".")[2].removesuffix("Scheduler"),
+            name if name in schedulers else None,
+            orders[name],
+            times[name],
+            end,
+        )
+        for name in crawls
+    ]
 
 
 def _partial_crawl_notes(web: Web) -> list[str]:

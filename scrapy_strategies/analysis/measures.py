@@ -10,28 +10,45 @@ from numpy.typing import NDArray
 
 from scrapy_strategies.analysis.web import Web
 
-BUDGETS = (0.05, 0.10, 0.25)
+Curve = NDArray[np.float64]
+
+# Simulated times are sums of floats, so one that should equal a moment may be just past it.
+_ROUNDING = 1e-9
 
 
 @dataclass
 class Measurement:
-    """How well one order did."""
+    """How well one order did. A *moment* is a number of requests, or a time in seconds."""
 
     name: str
     #: The path of its scheduler class, unless it is only a baseline.
     scheduler: str | None
-    #: The share of all PageRank, and of all items, that is collected after 0, 1, 2... fetches.
-    rank_curve: NDArray[np.float64]
-    item_curve: NDArray[np.float64] | None
-    top_position: float
+    #: The moment at which 0, 1, 2... pages have been fetched.
+    moments: Curve
+    #: The share of all PageRank that is collected by each of those moments.
+    rank_curve: Curve
+    #: The number of items that is collected by each of them.
+    item_curve: Curve
+    #: The mean moment of the top pages by PageRank.
+    top_moment: float
+
+    @property
+    def requests(self) -> int:
+        return len(self.moments) - 1
+
+    def at(self, curve: Curve, moments: Sequence[float] | Curve) -> Curve:
+        """Return what one of the curves has reached by each of *moments*."""
+        limits = np.multiply(moments, 1 + _ROUNDING)
+        return curve[np.searchsorted(self.moments, limits, side="right") - 1]
 
 
-def at_budgets(curve: NDArray[np.float64]) -> list[float]:
-    return [float(curve[max(1, round((len(curve) - 1) * budget))]) for budget in BUDGETS]
+def has_items(web: Web) -> bool:
+    """Whether a page that can be reached is known to give an item."""
+    return web.items is not None and bool(web.items[web.depths() >= 0].any())
 
 
 class GroundTruth:
-    """The true PageRank of the pages that can be reached from the start pages."""
+    """The true PageRank and the items of the pages that can be reached from the start pages."""
 
     def __init__(self, web: Web) -> None:
         self.reachable = reachable = web.depths() >= 0
@@ -39,34 +56,29 @@ class GroundTruth:
         self.ranks = web.pagerank(reachable)
         count = min(max(10, self.pages // 100), self.pages)
         self.top = np.argsort(-self.ranks, kind="stable")[:count]
-        self._items = None
-        if web.items is not None and (total := web.items[reachable].sum()):
-            self._items = web.items / total
+        self.items = np.zeros(len(web)) if web.items is None else web.items * reachable
 
-    def measure(self, name: str, scheduler: str | None, order: Sequence[int]) -> Measurement:
-        """A page that the order never fetches counts as coming last."""
+    def measure(
+        self,
+        name: str,
+        scheduler: str | None,
+        order: Sequence[int],
+        times: Sequence[float] = (),
+        end: float | None = None,
+    ) -> Measurement:
+        """Measure by the *times* at which the pages arrive, or without them by fetch position.
+
+        A page that the order never fetches counts as coming at the *end*, or else last.
+        """
         pages = np.array(order, dtype=np.intp)
-        positions = np.full(len(self.ranks), self.pages)
-        positions[pages] = np.arange(1, len(pages) + 1)
-
-        def curve(values: NDArray[np.float64]) -> NDArray[np.float64]:
-            return np.cumsum(np.pad(values[pages], (1, self.pages - len(pages))))
-
-        items = None if self._items is None else curve(self._items)
+        moments = np.array(times) if len(times) else np.arange(1.0, len(pages) + 1)
+        moment_of = np.full(len(self.ranks), float(end or self.pages))
+        moment_of[pages] = moments
         return Measurement(
-            name, scheduler, curve(self.ranks), items, float(positions[self.top].mean())
+            name,
+            scheduler,
+            np.pad(moments, (1, 0)),
+            np.pad(self.ranks[pages], (1, 0)).cumsum(),
+            np.pad(self.items[pages], (1, 0)).cumsum(dtype=float),
+            float(moment_of[self.top].mean()),
         )
-
-
-def recommend(measurements: list[Measurement]) -> tuple[Measurement, Measurement | None]:
-    """Return the best scheduler for PageRank, and for items if that is clearly another one."""
-    ours = [each for each in measurements if each.scheduler]
-    best = max(
-        ours, key=lambda each: (round(sum(at_budgets(each.rank_curve)), 3), -each.top_position)
-    )
-
-    def items(measurement: Measurement) -> float:
-        return 0.0 if measurement.item_curve is None else sum(at_budgets(measurement.item_curve))
-
-    for_items = max(ours, key=items)
-    return best, for_items if items(for_items) > 1.1 * items(best) else None

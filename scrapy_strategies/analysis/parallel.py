@@ -6,17 +6,14 @@ import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from itertools import islice
 from multiprocessing.connection import Connection, wait
 
+from scrapy_strategies.analysis.replayer import Batch, Crawl
 from scrapy_strategies.errors import StrategyError
 
-#: Gives pages in fetch order. It is pickled where processes are spawned and not forked.
-Crawl = Callable[[], Iterable[int]]
-
-_BATCH_PAGES = 4096
 # Each process holds a frontier, and with more of them the slowest order still sets the time.
 _MOST_PROCESSES = 4
 
@@ -28,11 +25,11 @@ def usable_processes() -> int:
 
 def run_crawls(
     crawls: Mapping[str, Crawl], processes: int
-) -> Generator[tuple[str, list[int]], None, None]:
+) -> Generator[tuple[str, Batch], None, None]:
     """Start the crawls in the given order, and yield their names with batches of their pages."""
     if processes == 1:
         for name, crawl in crawls.items():
-            yield from ((name, batch) for batch in _batches(crawl))
+            yield from ((name, batch) for batch in crawl())
         return
     waiting = iter(crawls.items())
     running: dict[Connection, tuple[str, multiprocessing.Process]] = {}
@@ -76,18 +73,13 @@ def _failure(name: str, exit_code: int) -> StrategyError:
     )
 
 
-def _batches(crawl: Crawl) -> Iterator[list[int]]:
-    pages = iter(crawl())
-    return iter(lambda: list(islice(pages, _BATCH_PAGES)), [])
-
-
 def _work(crawl: Crawl, receiver: Connection, sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends this process
     receiver.close()  # so that sending fails once the parent is gone
     gc.freeze()  # collections would copy the memory that is shared with the parent
     with suppress(BrokenPipeError):
         try:
-            for batch in _batches(crawl):
+            for batch in crawl():
                 sender.send(batch)
         except StrategyError as error:
             sender.send(error)

@@ -12,32 +12,32 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from scrapy_strategies.analysis.comparison import Comparison
+from scrapy_strategies.analysis.results import DEFAULT, ORACLE, Comparison
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#6A3D9A", "#8C564B"]
-_BASELINES = {"Oracle": ("#000000", ":"), "Scrapy's default": ("#777777", "--")}
+_BASELINES = {ORACLE: ("#000000", ":"), DEFAULT: ("#777777", "--")}
 
 
 def plot(comparison: Comparison) -> Figure:
-    panels = {"PageRank collected": "rank_curve"}
-    if comparison.measurements[0].item_curve is not None:
-        panels["Items collected"] = "item_curve"
+    panels = {"Items collected": "item_curve"} if comparison.items else {}
+    panels["PageRank collected"] = "rank_curve"
+    end = max(each.moments[-1] for each in comparison.measurements)
+    moments = np.linspace(0, end, 400)
     figure = Figure(figsize=(9.6, 4.4), layout="constrained")
     for index, (title, name) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), index)
         for number, measurement in enumerate(comparison.measurements):
-            curve = getattr(measurement, name)
-            steps = np.unique(np.linspace(0, len(curve) - 1, 400).astype(int))
+            values = measurement.at(getattr(measurement, name), moments)
             colour, style = _BASELINES.get(
                 measurement.name, (_COLOURS[number % len(_COLOURS)], "-")
             )
             label = measurement.name if index == 1 else None
-            share = steps / (len(curve) - 1)
-            axes.plot(share, curve[steps], style, color=colour, label=label, zorder=20 - number)
-        axes.set(title=title, xlabel="Pages fetched", xlim=(0, 1), ylim=(0, 1.01))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.plot(moments, values, style, color=colour, label=label, zorder=20 - number)
+        unit = "Seconds" if comparison.by_time else "Requests"
+        axes.set(title=title, xlabel=unit, xlim=(0, end), ylim=(0, None))
+        if name == "rank_curve":
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)
@@ -61,6 +61,7 @@ def html_report(comparison: Comparison, source: str) -> str:
             f"<p>{escape(reason)}:</p><pre>{escape(setting, quote=False)}</pre>"
             for reason, setting in comparison.advice()
         ),
+        legend=escape(" ".join(comparison.legend())),
         plot=base64.b64encode(image.getvalue()).decode(),
         rows="\n".join([line("th", header), *(line("td", row) for row in rows)]),
     )

@@ -65,7 +65,6 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
         help="also replay this scheduler of your own (may be repeated)",
     )
     compare.add_argument("--html", metavar="FILE", help="write a report with the curves")
-    compare.add_argument("--pages", metavar="FILE", help="a page table, for its item counts")
     compare.add_argument(
         "--processes",
         type=_at_least(int, 1),
@@ -79,6 +78,13 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
             action="append",
             help="a start page (may be repeated; default: the first line's source)",
         )
+        each.add_argument("--pages", metavar="FILE", help="a page table, for its item counts")
+        each.add_argument(
+            "--budget",
+            type=_at_least(int, 1),
+            metavar="N",
+            help="stop after this many requests (default: STRATEGY_BUDGET, or none)",
+        )
         time = each.add_argument_group("simulated time")
         time.add_argument(
             "--concurrency",
@@ -91,7 +97,7 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
             type=_at_least(float, 0),
             default=0.0,
             metavar="SECONDS",
-            help="between two fetches from one host (default: 0)",
+            help="between two fetches from one host; compare then measures by time (default: 0)",
         )
         time.add_argument(
             "--latency",

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,9 +18,10 @@ from scrapy.utils.misc import load_object
 from scrapy_strategies.analysis import comparison
 from scrapy_strategies.analysis.crawled import crawled_web
 from scrapy_strategies.analysis.graph_file import read_graph
+from scrapy_strategies.analysis.measures import has_items
 from scrapy_strategies.analysis.prior import load_prior, read_page_column
 from scrapy_strategies.analysis.reach import poor_start_warning
-from scrapy_strategies.analysis.replayer import Replayer
+from scrapy_strategies.analysis.replayer import Batch, Replayer
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import stored_job
@@ -27,14 +29,17 @@ from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options
 from scrapy_strategies.strategies.base import Strategy
+from scrapy_strategies.strategies.items_first import ItemsFirst
 from scrapy_strategies.urls import comparable_url
 
 logger = logging.getLogger(__name__)
 
+IMPORTANCE = "scrapy_strategies.ImportanceScheduler"
 # Replays start in this order. The slowest come first, so that parallel ones end close together.
 BUILT_IN = [
     f"scrapy_strategies.{name}Scheduler"
     for name in (
+        "ItemsFirst",
         "Importance",
         "PartialPageRank",
         "Opic",
@@ -46,15 +51,17 @@ BUILT_IN = [
 
 
 def order(arguments: argparse.Namespace, settings: BaseSettings) -> None:
-    strategy = _strategy(arguments.scheduler or _project_scheduler(settings) or BUILT_IN[0])
-    options = read_options(settings)
+    strategy = _strategy(arguments.scheduler or _project_scheduler(settings) or IMPORTANCE)
+    options = _options(arguments, settings)
     web = _web(arguments, settings, options)
     prior = load_prior(strategy, options)
     warning = poor_start_warning(web, web.depths() >= 0)
     if warning:
         logger.warning("%s", printable(warning))
-    for page in _replayer(web, arguments, settings, options, prior).replay(strategy):
-        sys.stdout.write(printable(web.urls[page]) + "\n")
+    if issubclass(strategy, ItemsFirst) and not has_items(web):
+        logger.warning("ItemsFirst has no items to learn from. --pages gives their counts.")
+    for batch in _replayer(web, arguments, settings, options, prior).replay(strategy):
+        sys.stdout.writelines(printable(web.urls[page]) + "\n" for page in batch.pages)
 
 
 def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
@@ -64,14 +71,11 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     for path in filter(None, [*BUILT_IN, _project_scheduler(settings), *arguments.scheduler]):
         if (strategy := _strategy(path)) not in schedulers.values():
             schedulers[path] = strategy
-    options = read_options(settings)
+    options = _options(arguments, settings)
     web = _web(arguments, settings, options)
-    if arguments.pages:
-        items = dict(read_page_column(Path(arguments.pages), "items"))
-        web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], np.int64)
-        if items.keys().isdisjoint(map(comparable_url, web.urls)):
-            raise StrategyError(f"{arguments.pages} has no item count for any page of the graph.")
-    prior = load_prior(schedulers[BUILT_IN[0]], options)
+    if not has_items(web):
+        schedulers = {path: each for path, each in schedulers.items() if each is not ItemsFirst}
+    prior = load_prior(schedulers[IMPORTANCE], options)
     replayer = _replayer(web, arguments, settings, options, prior)
     result = comparison.compare(
         replayer,
@@ -81,7 +85,7 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
 
     print(result.summary, *map(printable, result.notes), "", sep="\n")
     print_table(result.table())
-    print('\n"Top 1% at" is the mean fetch position of the top pages by PageRank.')
+    print("", *result.legend(), sep="\n")
     for reason, line in result.advice():
         print(f"\n{reason}:\n{line}")
     if arguments.html:
@@ -98,7 +102,7 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         print(f"\nReport: {arguments.html}")
 
 
-def _replay(replayer: Replayer, scheduler: str) -> Iterable[int]:
+def _replay(replayer: Replayer, scheduler: str) -> Iterator[Batch]:
     """Takes a path, since not every strategy class can be pickled for another process."""
     return replayer.replay(_strategy(scheduler))
 
@@ -111,7 +115,7 @@ def _strategy(path: str) -> type[Strategy]:
     except (ImportError, NameError, ValueError) as error:
         raise StrategyError(
             f"The scheduler {path} cannot be loaded ({error}). Give a class path, such as "
-            f"{BUILT_IN[0]}."
+            f"{IMPORTANCE}."
         ) from None
     if not (isinstance(strategy, type) and issubclass(strategy, Strategy)):
         raise StrategyError(f"{path} is not a StrategyScheduler with a strategy.")
@@ -129,6 +133,11 @@ def _project_scheduler(settings: BaseSettings) -> str | None:
     return str(path)
 
 
+def _options(arguments: argparse.Namespace, settings: BaseSettings) -> Options:
+    options = read_options(settings)
+    return replace(options, budget=arguments.budget or options.budget)
+
+
 def _web(arguments: argparse.Namespace, settings: BaseSettings, options: Options) -> Web:
     source = arguments.source
     if source and not arguments.job and "://" not in source and not Path(source).is_dir():
@@ -143,6 +152,11 @@ def _web(arguments: argparse.Namespace, settings: BaseSettings, options: Options
             raise StrategyError(f"The start page {error} is not in the graph.") from None
     if not web.starts:
         raise StrategyError("The job has no pages yet.")
+    if arguments.pages:
+        items = dict(read_page_column(Path(arguments.pages), "items"))
+        web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], np.int64)
+        if items.keys().isdisjoint(map(comparable_url, web.urls)):
+            raise StrategyError(f"{arguments.pages} has no item count for any page of the graph.")
     return web
 
 
