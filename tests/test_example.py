@@ -2,6 +2,10 @@
 
 import json
 import os
+import re
+import shutil
+import subprocess
+import sys
 
 from tests.support import ROOT, scrapy
 
@@ -23,6 +27,30 @@ def test_the_custom_order_is_the_same_live_resumed_and_simulated(tmp_path):
     assert len(urls) > 300
     assert resumed.read_text() == live.read_text()
     assert run("strategies", "order", graph, *CUSTOM).split() == urls
+
+
+def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    done = subprocess.run([sys.executable, project / "demo.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    items = {name: int(n) for name, n in re.findall(r"(?m)^(\w+)\D+(\d+) +\S+ #", done.stdout)}
+    assert len(items) == 8
+    assert items["ItemsFirst"] > 1.5 * items["Stock"]
+    assert 'SCHEDULER = "scrapy_strategies.ItemsFirstScheduler"' in done.stdout
+    assert "Items per request" in (tmp_path / "demo-output/report.html").read_text()
+    assert (tmp_path / "demo-output/items.png").is_file()
+
+
+def test_the_shop_changes_overnight(tmp_path):
+    def prices(day):
+        feed = tmp_path / f"{day}.json"
+        run("crawl", "shop", "-a", f"day={day}", "-O", feed)
+        return {item["url"]: item["price"] for item in json.loads(feed.read_text())}
+
+    first, second = prices(1), prices(2)
+    assert all("/products/" in url and "reviews" not in url for url in first)
+    assert (len(first), len(second.keys() - first), len(first.keys() - second)) == (240, 8, 4)
+    assert sum(first[url] != second[url] for url in first.keys() & second) == 12
 
 
 def test_the_docs_show_the_custom_order_as_it_is():

@@ -1,4 +1,4 @@
-"""A small made-up web of five sites, served on loopback.
+"""A small made-up web of five sites and a shop, served on loopback.
 
 The server acts as an HTTP proxy for the hosts under town.test, so that they need no DNS.
 """
@@ -8,6 +8,8 @@ import threading
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+from example import demo_shop
 
 HOME = "http://www.town.test/"
 # Each site's sections, and how many pages a section has.
@@ -49,16 +51,25 @@ def pages():
     return links
 
 
+def town_page(url):
+    if url not in pages():
+        return None
+    title = url.removeprefix("http://")
+    anchors = "".join(f'<li><a href="{link}">{link}</a>' for link in pages()[url])
+    return f"<title>{title}</title><h1>{title}</h1><ul>{anchors}</ul>"
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        links = pages().get(self.path)
-        title = self.path.removeprefix("http://") if links else "Not found"
-        anchors = "".join(f'<li><a href="{link}">{link}</a>' for link in links or ())
-        body = f"<title>{title}</title><h1>{title}</h1><ul>{anchors}</ul>".encode()
-        self.send_response(200 if links else 404)
+        if self.path.startswith(demo_shop.HOME):
+            html = demo_shop.pages(int(self.headers["Demo-Day"])).get(self.path)
+        else:
+            html = town_page(self.path)
+        body = (html or "<title>Not found</title><h1>Not found</h1>").encode()
+        self.send_response(200 if html else 404)
         self.send_header("Content-Type", "text/html; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -77,8 +88,21 @@ def address():
 
 
 class DemoWeb:
-    """A downloader middleware that sends requests for the demo web to its server."""
+    """A downloader middleware that sends requests for the demo web to its server.
+
+    The spider argument `day` chooses which day it is in the shop.
+    """
+
+    def __init__(self, day):
+        if not (day.isdecimal() and 1 <= int(day) <= demo_shop.LAST_DAY):
+            raise ValueError(f"day must be a number from 1 to {demo_shop.LAST_DAY}, not {day!r}.")
+        self.day = int(day)
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(str(getattr(crawler.spider, "day", 1)))
 
     def process_request(self, request):
         if (urlsplit(request.url).hostname or "").endswith(".town.test"):
             request.meta["proxy"] = address()
+            request.headers["Demo-Day"] = str(self.day)
