@@ -16,6 +16,7 @@ from scrapy_strategies.errors import StrategyError
 
 # Each process holds a frontier, and with more of them the slowest order still sets the time.
 _MOST_PROCESSES = 4
+_INTERRUPT_CHECK_SECONDS = 0.1
 
 
 def usable_processes() -> int:
@@ -33,8 +34,11 @@ def run_crawls(
         return
     waiting = iter(crawls.items())
     running: dict[Connection, tuple[str, multiprocessing.Process]] = {}
+    # A KeyboardInterrupt that is raised during a fork or in a finalizer would be lost.
+    interrupts: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
     try:
-        while True:
+        while not interrupts:
             for name, crawl in islice(waiting, processes - len(running)):
                 receiver, sender = multiprocessing.Pipe(duplex=False)
                 process = multiprocessing.Process(target=_work, args=(crawl, receiver, sender))
@@ -43,7 +47,7 @@ def run_crawls(
                 sender.close()
             if not running:
                 return
-            ready = wait(list(running))
+            ready = wait(list(running), _INTERRUPT_CHECK_SECONDS)
             for receiver in [each for each in running if each in ready]:
                 name, process = running[receiver]
                 try:
@@ -62,6 +66,9 @@ def run_crawls(
         for _, process in running.values():
             process.kill()
             process.join()
+        signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            raise KeyboardInterrupt
 
 
 def _failure(name: str, exit_code: int) -> StrategyError:
