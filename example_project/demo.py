@@ -39,7 +39,7 @@ COLOURS = {
 def settings_for(order):
     if order == STOCK:
         return {"SCHEDULER": "scrapy.core.scheduler.Scheduler", "CLOSESPIDER_PAGECOUNT": BUDGET}
-    return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler", "CLOSESPIDER_PAGECOUNT": BUDGET}
+    return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler", "STRATEGY_BUDGET": BUDGET}
 
 
 async def crawl(runner, settings):

@@ -1,5 +1,6 @@
 """``compare`` and ``order`` with item counts, a budget and a delay."""
 
+import random
 import re
 
 import networkx as nx
@@ -66,6 +67,28 @@ def test_a_budget_counts_what_order_prints(shop):
     assert int(rows["ItemsFirst"]["Items"]) > 2 * int(rows["Importance"]["Items"])
     assert "most items in 150 requests" in output
     assert "Items per request" in (shop / "r.html").read_text()
+
+
+def test_link_texts_show_the_way_where_urls_do_not(tmp_path):
+    rng = random.Random(1)
+    pages = [f"{HOME}{n}" for n in range(600)]
+    products = set(rng.sample(pages[1:], 200))
+    rows = [
+        f"{pages[(n - 1) // 20]},{url},{'A fine red kettle' if url in products else 'More'}\n"
+        for n, url in enumerate(pages)
+        if n
+    ]
+    (tmp_path / "p.csv").write_text("url,items\n" + "".join(f"{url},1\n" for url in products))
+
+    def items(name):
+        (tmp_path / "g.csv").write_text(f"source,target,{name}\n" + "".join(rows))
+        command = ["g.csv", "--pages", "p.csv", "--budget", "120"]
+        urls = run(tmp_path, "order", *command, "--scheduler", ITEMS_FIRST)[0].split()
+        compared = table(run(tmp_path, "compare", *command)[0])["ItemsFirst"]["Items"]
+        assert int(compared) == len(products.intersection(urls))
+        return int(compared)
+
+    assert items("Anchor") > 1.5 * items("remark")
 
 
 def test_the_recommendation_follows_the_budget(tmp_path):

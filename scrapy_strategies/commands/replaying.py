@@ -53,7 +53,7 @@ BUILT_IN = [
 def order(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     strategy = _strategy(arguments.scheduler or _project_scheduler(settings) or IMPORTANCE)
     options = _options(arguments, settings)
-    web = _web(arguments, settings, options)
+    web = _web(arguments, settings, options, _may_read_texts(strategy))
     prior = load_prior(strategy, options)
     warning = poor_start_warning(web, web.depths() >= 0)
     if warning:
@@ -72,10 +72,13 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         if (strategy := _strategy(path)) not in schedulers.values():
             schedulers[path] = strategy
     options = _options(arguments, settings)
-    web = _web(arguments, settings, options)
-    if not has_items(web):
-        schedulers = {path: each for path, each in schedulers.items() if each is not ItemsFirst}
-    prior = load_prior(schedulers[IMPORTANCE], options)
+    others = {path: each for path, each in schedulers.items() if each is not ItemsFirst}
+    with_texts = bool(arguments.pages) or any(map(_may_read_texts, others.values()))
+    web = _web(arguments, settings, options, with_texts)
+    if has_items(web):
+        prior = load_prior(ItemsFirst, options)
+    else:
+        schedulers, prior = others, load_prior(schedulers[IMPORTANCE], options)
     replayer = _replayer(web, arguments, settings, options, prior)
     result = comparison.compare(
         replayer,
@@ -122,6 +125,10 @@ def _strategy(path: str) -> type[Strategy]:
     return strategy
 
 
+def _may_read_texts(strategy: type[Strategy]) -> bool:
+    return strategy is ItemsFirst or not strategy.__module__.startswith("scrapy_strategies.")
+
+
 def _project_scheduler(settings: BaseSettings) -> str | None:
     path = settings["SCHEDULER"]
     if not isinstance(path, str):
@@ -138,10 +145,12 @@ def _options(arguments: argparse.Namespace, settings: BaseSettings) -> Options:
     return replace(options, budget=arguments.budget or options.budget)
 
 
-def _web(arguments: argparse.Namespace, settings: BaseSettings, options: Options) -> Web:
+def _web(
+    arguments: argparse.Namespace, settings: BaseSettings, options: Options, with_texts: bool
+) -> Web:
     source = arguments.source
     if source and not arguments.job and "://" not in source and not Path(source).is_dir():
-        web = read_graph(Path(source))
+        web = read_graph(Path(source), with_texts=with_texts)
     else:
         web = crawled_web(stored_job(arguments, settings, options).states)
     if arguments.start:
