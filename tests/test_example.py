@@ -33,7 +33,9 @@ def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
     project = shutil.copytree(PROJECT, tmp_path / "project")
     done = subprocess.run([sys.executable, project / "demo.py"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    items = {name: int(n) for name, n in re.findall(r"(?m)^(\w+)[ A-Za-z]* (\d+) +\S+ #", done.stdout)}
+    items = {
+        name: int(n) for name, n in re.findall(r"(?m)^(\w+)[ A-Za-z]* (\d+) +\S+ #", done.stdout)
+    }
     assert len(items) == 8
     assert items["ItemsFirst"] > 1.5 * items["Stock"]
     assert 'SCHEDULER = "scrapy_strategies.ItemsFirstScheduler"' in done.stdout
