@@ -47,10 +47,10 @@ async def crawl(runner, settings):
     items = {}
 
     def count_response(response):
-        items[response.url] = 0
+        items[response] = 0
 
     def count_item(response):
-        items[response.url] += 1
+        items[response] += 1
 
     crawler = runner.create_crawler("shop")
     crawler.settings.setdict(settings, "cmdline")

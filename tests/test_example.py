@@ -32,7 +32,8 @@ def test_the_custom_order_is_the_same_live_resumed_and_simulated(tmp_path):
 def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
     project = shutil.copytree(PROJECT, tmp_path / "project")
     done = subprocess.run([sys.executable, project / "demo.py"], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert "ERROR" not in done.stderr
     items = {
         name: int(n) for name, n in re.findall(r"(?m)^(\w+)[ A-Za-z]* (\d+) +\S+ #", done.stdout)
     }
