@@ -6,19 +6,17 @@ import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from itertools import islice
 from multiprocessing.connection import Connection, wait
 
+from scrapy_strategies.analysis.replayer import Batch, Crawl
 from scrapy_strategies.errors import StrategyError
 
-#: Gives pages in fetch order. It is pickled where processes are spawned and not forked.
-Crawl = Callable[[], Iterable[int]]
-
-_BATCH_PAGES = 4096
 # Each process holds a frontier, and with more of them the slowest order still sets the time.
 _MOST_PROCESSES = 4
+_INTERRUPT_CHECK_SECONDS = 0.1
 
 
 def usable_processes() -> int:
@@ -28,16 +26,19 @@ def usable_processes() -> int:
 
 def run_crawls(
     crawls: Mapping[str, Crawl], processes: int
-) -> Generator[tuple[str, list[int]], None, None]:
+) -> Generator[tuple[str, Batch], None, None]:
     """Start the crawls in the given order, and yield their names with batches of their pages."""
     if processes == 1:
         for name, crawl in crawls.items():
-            yield from ((name, batch) for batch in _batches(crawl))
+            yield from ((name, batch) for batch in crawl())
         return
     waiting = iter(crawls.items())
     running: dict[Connection, tuple[str, multiprocessing.Process]] = {}
+    # A KeyboardInterrupt that is raised during a fork or in a finalizer would be lost.
+    interrupts: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
     try:
-        while True:
+        while not interrupts:
             for name, crawl in islice(waiting, processes - len(running)):
                 receiver, sender = multiprocessing.Pipe(duplex=False)
                 process = multiprocessing.Process(target=_work, args=(crawl, receiver, sender))
@@ -46,7 +47,7 @@ def run_crawls(
                 sender.close()
             if not running:
                 return
-            ready = wait(list(running))
+            ready = wait(list(running), _INTERRUPT_CHECK_SECONDS)
             for receiver in [each for each in running if each in ready]:
                 name, process = running[receiver]
                 try:
@@ -65,6 +66,9 @@ def run_crawls(
         for _, process in running.values():
             process.kill()
             process.join()
+        signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            raise KeyboardInterrupt
 
 
 def _failure(name: str, exit_code: int) -> StrategyError:
@@ -76,18 +80,13 @@ def _failure(name: str, exit_code: int) -> StrategyError:
     )
 
 
-def _batches(crawl: Crawl) -> Iterator[list[int]]:
-    pages = iter(crawl())
-    return iter(lambda: list(islice(pages, _BATCH_PAGES)), [])
-
-
 def _work(crawl: Crawl, receiver: Connection, sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends this process
     receiver.close()  # so that sending fails once the parent is gone
     gc.freeze()  # collections would copy the memory that is shared with the parent
     with suppress(BrokenPipeError):
         try:
-            for batch in _batches(crawl):
+            for batch in crawl():
                 sender.send(batch)
         except StrategyError as error:
             sender.send(error)
