@@ -5,6 +5,7 @@ It serves the documentation sites, and made-up ones. As a proxy it stands in for
     /tree/SIZE/N        a tree of SIZE pages, with 10 links to a page
     /fan/HOSTS          links to /leaf on that many hosts
     /slow/MS/HOSTS/N    answers after MS ms, with 4 links spread over that many hosts
+    /wait/MS/N          answers after MS ms, without links
     /graph/NAME/MS/N    page N of a graph file, after MS ms
 """
 
@@ -53,6 +54,8 @@ def answer(path):
         return page(range(number * 10 + 1, min(number * 10 + 11, size))), 0
     if kind == "fan":
         return page(f"http://h{host}.test/leaf" for host in range(int(rest))), 0
+    if kind == "wait":
+        return page([]), int(parts[0]) / 1000
     if kind == "slow":
         delay, hosts, number = map(int, parts)
         links = range(number * 4 + 1, number * 4 + 5)

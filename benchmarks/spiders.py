@@ -81,6 +81,16 @@ class StartList(Follow):
             yield scrapy.Request(f"http://h{number % self.hosts}.test/leaf/{number}")
 
 
+class Healthy(Follow):
+    async def start(self):
+        for url in self.urls:
+            yield scrapy.Request(url)
+
+    def parse(self, response):
+        if "live" in response.url:
+            yield item(response)
+
+
 class SharedText(Follow):
     text = random.Random(0).randbytes(150_000).hex()
 

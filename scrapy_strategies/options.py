@@ -25,3 +25,6 @@ class Options:
     shard_by: str = "site"
     shards: int = 32
     lease_seconds: float = 10.0
+    round: str | None = None
+    #: Scrapy's DEPTH_LIMIT, if the frontier is to enforce it.
+    depth_limit: int | None = None

@@ -21,6 +21,7 @@ from scrapy_strategies import cluster, middleware
 from scrapy_strategies.analysis.prior import load_prior
 from scrapy_strategies.checkpoint.directory import JobDirectory
 from scrapy_strategies.checkpoint.loop import CommitLoop
+from scrapy_strategies.compat.depth import let_deep_requests_through
 from scrapy_strategies.compat.engine import EngineHooks, is_inspection
 from scrapy_strategies.compat.jobdir import take_over_spider_state
 from scrapy_strategies.compat.request import check_request_class
@@ -77,6 +78,11 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> tuple[Job, Co
             "STRATEGY_JOB is set, but STRATEGY_REDIS_URL is not: this process crawls alone, and "
             "shares nothing with other workers."
         )
+    if plan.options.round and not jobdir:
+        raise StrategyError(
+            "STRATEGY_ROUND needs a job that remembers the earlier rounds. Set JOBDIR, or "
+            "STRATEGY_REDIS_URL and STRATEGY_JOB."
+        )
     if jobdir:
         if issubclass(dupefilter, DiskDupeFilter) and dupefilter is not DiskDupeFilter:
             raise StrategyError(
@@ -121,11 +127,13 @@ class StrategyScheduler(BaseScheduler):
         jobdir = crawler.settings["JOBDIR"]
         if is_inspection(crawler):
             options = replace(
-                options, redis_url=None, job=None, graph_export=None, page_export=None
+                options, redis_url=None, job=None, round=None, graph_export=None, page_export=None
             )
             if jobdir:
                 jobdir, dupefilter = None, RFPDupeFilter
                 take_over_spider_state(crawler, dict, lambda: None)
+        if dupefilter in STOCK_DUPEFILTERS:  # any other would miss the requests that are woken
+            options = replace(options, depth_limit=let_deep_requests_through(crawler))
         prior = load_prior(self.strategy, options)
         plan = Plan(crawler, crawler.spider, self.strategy, options, prior, ending, Backlog())
         self._exports = Exports(plan)
@@ -138,7 +146,7 @@ class StrategyScheduler(BaseScheduler):
                 plan, job, repeats, dispatcher.pauses, dispatcher.hosts.outages, dispatcher.logins
             )
             self._progress = Progress(plan, job)
-            if job.home.frontier.reads_links:
+            if job.home.frontier.reads_links or job.home.frontier.rounds:
                 watch_sitemaps(plan.spider, self._fetches)
             middleware.install(crawler, repeats)
             hooks.follow_requests(dispatcher.finisher)

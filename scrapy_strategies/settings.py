@@ -69,6 +69,7 @@ READERS: dict[str, Reader] = {
     "STRATEGY_SITE": ('"host" or "domain"', _choice(host="host", domain="domain")),
     "STRATEGY_SITE_BUDGET": _COUNT,
     "STRATEGY_BUDGET": _COUNT,
+    "STRATEGY_ROUND": ("a label of up to 100 characters", _matching(r"[^\x00-\x1f]{1,100}")),
     "STRATEGY_IGNORE_FIELDS": ("a list of field names", _names),
     "STRATEGY_HOST_PATIENCE": ("a number of seconds, 0 or more", _number(float, 0)),
     "STRATEGY_TRAP_GUARD": _BOOLEAN,

@@ -264,3 +264,45 @@ class LoggingIn(Follow):
 
     def log_in(self, response):
         yield self.form(response.url, body="user=me")
+
+
+class Unwell(Follow):
+    """Fails where a response's Fail header says."""
+
+    name = "unwell"
+
+    def item(self, response):
+        if response.headers.get("Fail") == b"callback":
+            raise ValueError("not today")
+        return super().item(response) | {"fail": response.headers.get("Fail") == b"pipeline"}
+
+
+class UnwellPipeline:
+    def process_item(self, item):
+        if item.pop("fail"):
+            raise ValueError("not today")
+        return item
+
+
+class Articles(Follow):
+    """Lists pass a price on to their articles."""
+
+    name = "articles"
+
+    def parse(self, response):
+        for link in response.css("a.article"):
+            yield response.follow(link, self.article, cb_kwargs={"price": link.attrib["title"]})
+        yield from response.follow_all(css="a:not(.article)")
+
+    def article(self, response, price):
+        yield {"page": name(response.url), "text": response.css("p::text").get(), "price": price}
+
+
+class Versioned(Follow):
+    """A page has an item if its response has a Version header."""
+
+    name = "versioned"
+
+    def item(self, response):
+        version = response.headers.get("Version")
+        return version and super().item(response) | {"version": version.decode()}

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from benchmarks.soak import soak
+from benchmarks.soak import soak, troubled_soak
 from tests.support import ORDERS, crawl_arguments, random_site, read_pages, scrapy, wait_until
 from tests.web import Page, redirect, url
 
@@ -146,3 +146,9 @@ def test_a_full_disk_stops_the_crawl_and_the_last_checkpoint_resumes(
 def test_a_short_soak(order, tmp_path):
     kills, lost, excess = soak(order, kills=2, seed=ORDERS.index(order), directory=tmp_path)[:3]
     assert (kills, lost, excess) == (2, 0, 0)
+
+
+def test_a_short_soak_with_outages_and_passing_errors(tmp_path):
+    kills, _, runs, lost = troubled_soak("ItemsFirst", 2, 0, tmp_path, longest_outage=4)
+    assert (kills, lost) == (2, 0)
+    assert runs < 10

@@ -8,12 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from scrapy_strategies.analysis.rows import as_text, write_rows
-from scrapy_strategies.analysis.web import Fetch, Web, tidy_links
-from scrapy_strategies.graph.graph import FETCHED, SEED, Graph
+from scrapy_strategies.analysis.web import Fetch, Numbers, Web, tidy_links
+from scrapy_strategies.frontier.failures import Failures
+from scrapy_strategies.frontier.history import History
+from scrapy_strategies.graph.graph import FETCHED, REQUESTED, SEED, Graph
 from scrapy_strategies.graph.state import State, view
+from scrapy_strategies.requests.page_record import PageRecord
 from scrapy_strategies.urls import comparable_url, public_url
 
 PAGE_COLUMNS = ["url", "pagerank", "depth", "in_links", "position", "status", "redirect", "items"]
+PAGE_COLUMNS += ["error", "last_visit", "last_change"]
 
 
 def crawled_web(states: list[State]) -> Web:
@@ -23,43 +27,86 @@ def crawled_web(states: list[State]) -> Web:
     """
     numbers: dict[str, int] = {}
     urls: list[str] = []
-    sources, targets = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+    links = [np.empty((2, 0), np.intp)]
     starts: list[int] = []
     redirects: dict[int, int] = {}
     exits: dict[int, str] = {}
     log: list[tuple[float, int, int, int]] = []
+    shards = []
     for state in states:
         graph = Graph(state)
-        known = []
-        for url in graph.urls():
-            known.append(numbers.setdefault(comparable_url(url), len(numbers)))
-            if len(numbers) > len(urls):
-                urls.append(public_url(url))
-        number = np.array(known, dtype=np.intp)
+        records = {page: PageRecord.from_bytes(data) for page, data in state.records.items()}
         flags = view(graph.flags)[: len(graph)]
-        moves = graph.last_redirects()
-        moves = {old: new for old, new in moves.items() if not flags[old] & FETCHED}
-        exits |= {known[page]: public_url(url) for page, url in graph.exits().items()}
-        old, new = number[list(moves)], number[list(moves.values())]
-        sources += [number[np.repeat(view(graph.sources), view(graph.degrees))], old]
-        targets += [number[view(graph.targets)], new]
-        redirects.update(zip(old.tolist(), new.tolist(), strict=True))
+        moves = {
+            old: new for old, new in graph.last_redirects().items() if not flags[old] & FETCHED
+        }
+        number = np.full(len(graph), -1, np.intp)
+        own_urls = graph.urls()
+        for page in _listed_pages(graph, records, moves):
+            number[page] = numbers.setdefault(comparable_url(own_urls[page]), len(numbers))
+            if len(numbers) > len(urls):
+                urls.append(public_url(own_urls[page]))
+        exits |= {int(number[page]): public_url(url) for page, url in graph.exits().items()}
+        moved = number[np.array([[*moves], [*moves.values()]], np.intp)]
+        links += [_latest_links(graph, records, number), moved]
+        redirects.update(moved.T.tolist())
         starts += number[flags & SEED > 0].tolist()
         own = list(graph.fetches())
         # Shards keep no common clock, so each is taken to have fetched at an even pace.
         for at, (page, status, count) in enumerate(own):
             log.append((at / len(own), int(number[page]), status, count))
+        shards.append((graph, records, number))
 
     fetches: dict[int, Fetch] = {}
-    items = np.zeros(len(urls), dtype=np.int64)
     for _, page, status, count in sorted(log):
         fetch = fetches.setdefault(page, Fetch(len(fetches) + 1, status, 0))
-        fetch.status = status or fetch.status
-        fetch.items = items[page] = fetch.items + count
-    links = tidy_links(np.concatenate(sources), np.concatenate(targets))
-    degrees = np.bincount(links[0], minlength=len(urls))
+        fetch.status, fetch.items = status or fetch.status, fetch.items + count
+    for shard in shards:
+        _add_latest_results(*shard, fetches)
+    items = np.zeros(len(urls), dtype=np.int64)
+    items[list(fetches)] = [fetch.items for fetch in fetches.values()]
+    sources, targets = tidy_links(*np.concatenate(links, axis=1))
+    degrees = np.bincount(sources, minlength=len(urls))
     redirects = {old: new for old, new in redirects.items() if old != new and degrees[old] == 1}
-    return Web(urls, *links, starts, redirects, fetches, items, exits)
+    return Web(urls, sources, targets, starts, redirects, fetches, items, exits)
+
+
+def _listed_pages(graph: Graph, records: dict[int, PageRecord], moves: dict[int, int]) -> list[int]:
+    """Leave out the pages that are known only through links beyond DEPTH_LIMIT."""
+    is_listed = view(graph.flags)[: len(graph)] & (REQUESTED | FETCHED | SEED) > 0
+    is_listed[view(graph.targets)] = is_listed[[*moves, *moves.values()]] = True
+    is_listed[[page for record in records.values() for page in record.links or ()]] = True
+    pages: list[int] = np.flatnonzero(is_listed).tolist()
+    return pages
+
+
+def _latest_links(graph: Graph, records: dict[int, PageRecord], number: Numbers) -> Numbers:
+    """Return sources and targets. Where a revisit has found other links, they replace the first."""
+    first = number[
+        np.stack([np.repeat(view(graph.sources), view(graph.degrees)), view(graph.targets)])
+    ]
+    newer = {page: record.links for page, record in records.items() if record.links is not None}
+    pairs = [(page, target) for page, targets in newer.items() for target in targets]
+    kept = first[:, ~np.isin(first[0], number[list(newer)])]
+    return np.concatenate([kept, number[np.array(pairs, np.intp).reshape(-1, 2).T]], axis=1)
+
+
+def _add_latest_results(
+    graph: Graph, records: dict[int, PageRecord], number: Numbers, fetches: dict[int, Fetch]
+) -> None:
+    """Revisits are in no log, which would grow with every round."""
+    if records:
+        history = History(graph)
+        labels = ["", *history.labels]
+        for page, record in records.items():
+            fetch = fetches.get(number[page])
+            if fetch and history.last_visit[page]:
+                fetch.status, fetch.items = record.status, record.items
+                fetch.last_visit = labels[history.last_visit[page]]
+                fetch.last_change = labels[history.last_change[page]]
+    for page, error in Failures(graph).by_page().items():
+        if number[page] in fetches:
+            fetches[number[page]].error = error
 
 
 def write_graph(web: Web, path: Path) -> None:
@@ -92,6 +139,10 @@ def write_pages(web: Web, path: Path) -> None:
                 (fetch and fetch.status) or "",
                 as_text(web.exits.get(page, "") if moved is None else web.urls[moved]),
                 fetch.items if fetch else "",
+                *map(
+                    as_text,
+                    (fetch.error, fetch.last_visit, fetch.last_change) if fetch else [""] * 3,
+                ),
             ]
 
     write_rows(path, rows())

@@ -18,6 +18,10 @@ class Fetch:
     position: int
     status: int
     items: int
+    error: str = ""
+    #: The labels of rounds.
+    last_visit: str = ""
+    last_change: str = ""
 
 
 @dataclass

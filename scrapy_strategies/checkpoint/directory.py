@@ -15,13 +15,14 @@ from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
+from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
 from scrapy_strategies.compat.jobdir import take_over_fingerprints
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.tickets import OPEN
-from scrapy_strategies.graph.state import Blob
+from scrapy_strategies.graph.state import Blob, State
 from scrapy_strategies.lifecycle.job import LocalJob
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
@@ -61,7 +62,9 @@ class JobDirectory:
             raise
         saved = self._saved
         shard = Shard(saved.frontier, saved.requests, plan.backlog, saved.starts)
-        self.job = LocalJob(shard, is_resumed=bool(self._about))
+        self.job = LocalJob(
+            shard, bool(self._about), self._stored_state if saved.frontier.rounds else None
+        )
         self._batch = Batch()
         self._is_first = True
         self._is_last = False
@@ -71,13 +74,19 @@ class JobDirectory:
         self._state.take_over()
         if isinstance(dupefilter, RFPDupeFilter):
             # Saved in the same commit as the requests, a page cannot be seen and yet not queued.
+            if frontier.begins_round:
+                frontier.state.columns("dupefilter").resize(0)
             fingerprints = Blob(frontier.state, "dupefilter")
             take_over_fingerprints(dupefilter, fingerprints.read(), fingerprints.write)
-        if self._about.get("stopped") == "finished":
+        has_finished = self._about.get("stopped") == "finished"
+        if frontier.begins_round or has_finished:
             self._saved.starts.restart()
+        if frontier.begins_round:
+            logger.info("Round %s begins.", self._plan.options.round)
+        elif has_finished:
             logger.warning(
-                "The job in %s has already finished, so only start_urls and new pages are "
-                "fetched. To crawl everything again, choose a new JOBDIR.",
+                "The job in %s has already finished, so only start_urls and new or failed pages "
+                "are fetched. To revisit the others, give STRATEGY_ROUND a new label.",
                 self._store.directory,
             )
         elif self._about:
@@ -132,6 +141,9 @@ class JobDirectory:
             self._store.close()
 
         self._state.when_final(commit_and_close)
+
+    def _stored_state(self) -> State:
+        return read_directory(self._store.directory)[0]
 
     def _shard_in(self, store: SqliteStore | None) -> SavedShard:
         codec = RequestCodec(self._plan.spider)

@@ -106,7 +106,8 @@ class Journal:
                 values.all_changed = False
                 self._to_compact.discard((name, column))
                 frames = self._copied[name, column] = []
-                saved, step = self._saved_rows.get(group, 0), FRAME_BYTES // values.itemsize
+                saved = min(self._saved_rows.get(group, 0), group.size)
+                step = FRAME_BYTES // values.itemsize
                 for start in range(0, saved, step):
                     end = min(start + step, saved)
                     frames.append(_frame({}, [*_range(name, column, values, start, end)]))
@@ -132,6 +133,12 @@ class Journal:
         self._compact(written)
         return batch
 
+    def compact(self) -> None:
+        """Have the next commits save every column anew, and then drop the frames so far."""
+        self._to_compact = {(name, column) for name, _, column, _ in self._columns()}
+        self._older_frames, self._cost = self._frame_count, 0
+        self._saved_header.clear()
+
     def _columns(self) -> Iterator[tuple[str, Columns, str, TrackedColumn]]:
         for name, group in self.state.groups.items():
             for column, values in group.named.items():
@@ -142,9 +149,7 @@ class Journal:
         sizes = [(each, each[1].size * each[3].itemsize) for each in self._columns()]
         is_bloated = self._cost > 3 * sum(size for _, size in sizes) + FRAME_BYTES // 4
         if is_bloated and not self._older_frames:
-            self._to_compact = {(name, column) for name, _, column, _ in self._columns()}
-            self._older_frames, self._cost = self._frame_count, 0
-            self._saved_header.clear()
+            self.compact()
         # It has to keep up with the changes, without making a large commit much larger.
         budget = FRAME_BYTES + written // 4
         for (name, _, column, values), size in sizes if self._to_compact else ():

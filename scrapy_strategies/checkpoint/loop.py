@@ -132,7 +132,9 @@ class CommitLoop:
         try:
             while self._reason is None and not self._is_stopped:
                 await self._rest()
-                if self._reason is None and (self._plan.backlog.is_full or self._backend.is_due()):
+                if self._reason is None and (
+                    self._plan.backlog.is_awaited or self._backend.is_due()
+                ):
                     await self._commit(None)
                 if self._is_awaited:
                     self._is_awaited = False
@@ -167,6 +169,7 @@ class CommitLoop:
         if has_changes:
             await self._write_patiently()
         self._backend.written()
+        self._plan.backlog.written()
 
     async def _write_patiently(self) -> None:
         backend, is_away = self._backend, False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from scrapy_strategies.checkpoint.journal import Journal
 from scrapy_strategies.checkpoint.store import Batch, Store
+from scrapy_strategies.frontier.history import saved_labels, with_label
 from scrapy_strategies.frontier.scoring import logs_needed
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.start_ledger import StartLedger
@@ -25,11 +26,20 @@ class SavedShard:
         codec: RequestCodec,
         medium: str,
         read: Callable[[int], bytes],
+        labels: list[str] | None = None,
+        run: int | None = None,
     ) -> None:
+        """A shared job gives its own *labels* of rounds, and the number of its *run*."""
         self._journal = Journal(store)
         state = self._journal.state
         self._journal.load_logs(logs_needed(state, plan.strategy, plan.options))
-        self.frontier = plan.frontier(state)
+        state.values.pop("held", None)  # those were another process's holds
+        if labels is None:
+            labels = with_label(saved_labels(state), plan.options.round)
+        is_new_run = run is None or state.values.get("run", 0) < run
+        self.frontier = plan.frontier(state, labels, is_new_run)
+        if self.frontier.begins_round:
+            self._journal.compact()
         # A change of order needed all logs, but only for its replay.
         state.kept = logs_needed(state, plan.strategy, plan.options)
         self.starts = StartLedger(state, self.frontier.lost_starts)

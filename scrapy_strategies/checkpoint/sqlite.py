@@ -53,6 +53,7 @@ class SqliteStore:
         self._writer: sqlite3.Connection | None = None
         self._lock: FileLock | None = None
         self._made_lock = False
+        self._version = FORMAT_VERSION
 
     def lock(self) -> None:
         if not self.path.exists() and is_scrapys_job(self.directory):
@@ -120,12 +121,15 @@ class SqliteStore:
             _unseal(data)
         # One pass, since a large job does not fit in the file cache.
         count = total = 0
-        cursor = self._query("SELECT ticket, ifnull(CAST(data AS BLOB), x'') FROM requests")
+        cursor = self._query(
+            "SELECT ticket, ifnull(CAST(data AS BLOB), x'') FROM requests ORDER BY ticket"
+        )
         while rows := cursor.fetchmany(50):
             tickets, blobs = zip(*rows, strict=True)
             if set(map(zlib.crc32, blobs)) != {_CHECKSUM_OF_SEALED}:
                 raise sqlite3.DatabaseError("a checksum does not match")
-            count, total = count + len(rows), total + sum(tickets)
+            requests = tickets if tickets[0] > 0 else [each for each in tickets if each > 0]
+            count, total = count + len(requests), total + sum(requests)
         return count, total
 
     def frames(self, stream: str) -> Iterator[bytes]:
@@ -137,6 +141,10 @@ class SqliteStore:
         if not rows:
             raise KeyError(ticket)
         return _unseal(rows[0][0])
+
+    def records(self) -> Iterator[tuple[int, bytes]]:
+        for key, data in self._query("SELECT ticket, data FROM requests WHERE ticket < 0"):
+            yield key, _unseal(data)
 
     def notes(self) -> dict[str, bytes]:
         return {name: _unseal(data) for name, data in self._query("SELECT name, data FROM notes")}
@@ -168,6 +176,9 @@ class SqliteStore:
         ]
         with self._writer as writer:
             writer.execute("BEGIN IMMEDIATE")
+            if self._version < FORMAT_VERSION:  # later formats only add to earlier ones
+                writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self._version = FORMAT_VERSION
             if batch.obsolete:
                 oldest = "SELECT id FROM frames WHERE stream = ? ORDER BY id LIMIT ?"
                 writer.execute(
@@ -213,8 +224,9 @@ class SqliteStore:
         if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a job database")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version != FORMAT_VERSION:
+        self._version = version
+        if not 1 <= version <= FORMAT_VERSION:
             raise StrategyError(
-                f"JOBDIR {self.directory} has format {version}, and this release reads format "
+                f"JOBDIR {self.directory} has format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade scrapy-strategies, or choose a new directory."
             )

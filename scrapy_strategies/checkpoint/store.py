@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 #: Raised for any change that an earlier release could not read. See docs/job-format.md.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 COMMIT_SECONDS = 0.25
 
@@ -39,6 +39,9 @@ class Store(Protocol):
 
     def request(self, ticket: int) -> bytes:
         """Raises KeyError if none is stored."""
+
+    def records(self) -> Iterator[tuple[int, bytes]]:
+        """Yield what is stored among the requests under negative numbers."""
 
     def notes(self) -> dict[str, bytes]: ...
 

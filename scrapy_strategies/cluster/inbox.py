@@ -12,6 +12,7 @@ from scrapy_strategies.cluster.router import (
     ANSWER,
     CLAIM,
     CLAIM_DONE,
+    DEPTH,
     FAMILY,
     NO_LINK,
     PRIVATE,
@@ -19,10 +20,11 @@ from scrapy_strategies.cluster.router import (
     Outbox,
     sender_number,
 )
-from scrapy_strategies.frontier.tickets import START
+from scrapy_strategies.frontier.tickets import START, TOO_DEEP
 from scrapy_strategies.graph.graph import FOREIGN, LOST, SEEN
 from scrapy_strategies.graph.records import Link, Visit
-from scrapy_strategies.lifecycle.shard import Placement, Shard
+from scrapy_strategies.lifecycle.placement import Placement
+from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.start_ledger import StartOffer
 from scrapy_strategies.requests.store import Encoded
 
@@ -53,6 +55,8 @@ class Inbox:
                 self._receive_scores(*message[:3])  # format 1 has a fourth, unused number
             elif kind == FAMILY:
                 self._receive_family(*message)
+            elif kind == DEPTH:
+                self._receive_depth(*message)
             elif kind == ANSWER:
                 self._receive_answer(*message)
             elif kind == CLAIM_DONE:
@@ -66,13 +70,19 @@ class Inbox:
         if frontier.guard and page >= 0 and not self._shard.flags[page] & FOREIGN:
             frontier.guard.join(page, relation, frontier.graph.families.number(*family))
 
+    def _receive_depth(self, key: bytes, depth: int) -> None:
+        page = self._shard.index.find(key)
+        if page >= 0:
+            self._frontier.shorten(page, depth)
+
     def _receive_scores(self, key: bytes, shares: list[list[float]], depth: int) -> None:
         frontier, page = self._frontier, self._shard.index.find(key)
         if page < 0:
             return
         page = frontier.graph.resolve(page)
         frontier.receive(page, shares, linked=depth != NO_LINK)
-        frontier.shorten(page, depth)
+        if depth != NO_LINK:
+            frontier.shorten(page, depth)
         self._outbox.count_in_transit(-shares[-1][0])
         if self._shard.flags[page] & FOREIGN:
             # The page redirects to another shard. If that is a loop, which no one shard can see,
@@ -102,26 +112,44 @@ class Inbox:
             page = shard.add_page(key, url, site, source)
         assert shard.starts is not None
         wanted = offer is None or shard.starts.accept(page, StartOffer(*offer), live_workers)
-        if wanted and how.filtered:
-            wanted = shard.flags[page] & (SEEN | LOST) != SEEN
-            self._frontier.mark_seen(page)
-        claimant = self._claimant[page]
-        is_private = bool(claimant & PRIVATE)
-        if is_private and claimant not in live_workers:  # that worker died before fetching it
-            wanted, self._claimant[page] = True, 0
         if kind == CLAIM:
-            sender, ticket = body
-            # A shard repeats its claim after a crash.
-            wanted = wanted or (claimant == sender_number(sender) and offer is None)
-            if wanted:
-                self._claimant[page] = sender_number(sender)
-            self._outbox.answer(sender, ticket, wanted, is_private)
+            self._decide_claim(page, how, wanted, offer is None, live_workers, *body)
             return
         self.starts_received += bool(how.flags & START)
-        if wanted:
-            shard.add(Link(page, url, source, *words), Encoded(*body), how)
-        elif how.filtered:
+        if how.flags & TOO_DEEP:
+            wanted = self._frontier.wants_too_deep(page)
+        elif wanted and how.filtered and shard.flags[page] & (SEEN | LOST) == SEEN:
+            wanted = False
             self._stats.inc_value("dupefilter/filtered")
+        if wanted:
+            shard.accept(Link(page, url, source, *words), Encoded(*body), how)
+        else:
+            self._frontier.shorten(page, how.depth)
+
+    def _decide_claim(
+        self,
+        page: int,
+        how: Placement,
+        wanted: bool,
+        is_link: bool,
+        live_workers: Container[int],
+        sender: str,
+        ticket: int,
+    ) -> None:
+        """After a crash, a page must go back to the kind of shard that was fetching it. Only that
+        one will ask again for the pages behind it, which every other takes for seen.
+        """
+        if wanted and how.filtered:
+            wanted = not self._shard.flags[page] & SEEN
+            if wanted:
+                self._frontier.mark_seen(page)
+        claimant, number = self._claimant[page], sender_number(sender)
+        is_repeated = claimant == number and is_link
+        is_orphan = claimant & number & PRIVATE and claimant not in live_workers
+        wanted = bool(wanted or is_repeated or is_orphan)
+        if wanted:
+            self._claimant[page] = number
+        self._outbox.answer(sender, ticket, wanted, bool(claimant & PRIVATE))
 
     def _receive_answer(self, ticket: int, granted: bool, is_held: bool) -> None:
         if not self._outbox.settle_claim(ticket, granted, is_held):

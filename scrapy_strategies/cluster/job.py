@@ -35,11 +35,11 @@ class SharedJob:
         self._plan = plan
         self._server = joined.server
         self._worker = worker
-        self._restarts = restarts = joined.restarts
+        self._joined = joined
         self.is_resumed = self.is_logging_in = joined.is_resumed
         self._codec = PlainCodec(plan.spider)
         self._threads = Threads(2)
-        self.private = HeldShard(plan, self._codec, worker, restarts, None)
+        self.private = HeldShard(plan, self._codec, worker, joined, 0, None)
         self.held = {worker: self.private}
         self.home = self.private.shard
         self.shards = [self.home]
@@ -73,7 +73,7 @@ class SharedJob:
         return not self.is_done or self._has_local_work()
 
     def waiting_starts(self) -> int:
-        stored = int(self.overview.about.get("starts", 0)) if self.overview.has_work() else 0
+        stored = self.overview.count("starts") if self.overview.has_work() else 0
         unsent = self.unsent_starts + self.private.unreported_starts
         return max(stored + unsent, 0) + self.private.frontier.waiting_starts
 
@@ -82,7 +82,7 @@ class SharedJob:
         return has_messages or self.unsent_starts > 0 or self.overview.has_work()
 
     def downloads(self) -> int:
-        stored = int(self.overview.about.get("downloads", 0))
+        stored = self.overview.count("downloads") - self.overview.count("earlier_downloads")
         return stored + self.unsent_downloads + self.private.downloads
 
     def count_downloads(self, count: int) -> None:
@@ -128,7 +128,10 @@ class SharedJob:
 
     def _has_local_work(self) -> bool:
         held = self.held.values()
-        return any(each.frontier.unfinished or each.outbox.has_messages for each in held)
+        return any(
+            each.frontier.unfinished or each.frontier.has_reserve or each.outbox.has_messages
+            for each in held
+        )
 
     def _shard_to_load(self) -> str | None:
         owners = {} if self._plan.ending.is_closing else self.overview.owners
@@ -137,7 +140,9 @@ class SharedJob:
 
     def _load(self, name: str) -> HeldShard:
         store = RedisStore(self._server, name)
-        return HeldShard(self._plan, self._codec, name, self._restarts, store)
+        return HeldShard(
+            self._plan, self._codec, name, self._joined, self.overview.count("runs"), store
+        )
 
     async def _load_shards(self) -> None:
         while (name := self._shard_to_load()) is not None:

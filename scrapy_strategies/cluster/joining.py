@@ -6,8 +6,10 @@ import logging
 from hashlib import blake2b
 from typing import NamedTuple
 
+from scrapy_strategies.checkpoint.store import FORMAT_VERSION
 from scrapy_strategies.cluster.server import RedisJob
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.frontier.history import with_label
 from scrapy_strategies.frontier.scoring import signature
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.settings import is_set
@@ -40,9 +42,9 @@ class Joined(NamedTuple):
     shards: int
     #: No other worker is running, so this one begins a new run of the job.
     is_resumed: bool
-    #: How often the job has been resumed, and how often after it had finished.
-    runs: int
+    #: How often the job has read start() anew: after it had finished, and for each round.
     restarts: int
+    labels: list[str]
 
 
 def join(plan: Plan) -> Joined:
@@ -80,18 +82,39 @@ def join(plan: Plan) -> Joined:
                 f"has {_in_words(name, value)}. Use the same, or another STRATEGY_JOB."
             )
     with server.reachable():
-        is_resumed = "seeded" in about and not server.responsive_workers()
-        counts = {name: int(about.get(name, 0)) for name in ("runs", "restarts")}
-        if is_resumed:
-            counts["runs"] += 1
-            counts["restarts"] += about.get("finished") == "1"
-            server.update({**counts, "finished": 0})
-    if about.get("finished") == "1":
-        logger.warning(
-            "The job %r has already finished, so only start_urls and new pages are fetched. To "
-            "crawl everything again, choose another STRATEGY_JOB, or run: "
-            "scrapy strategies delete --job %s",
-            options.job,
-            options.job,
+        return _begin_run(server, options.round)
+
+
+def _begin_run(server: RedisJob, label: str | None) -> Joined:
+    """Workers that start together all write the same values here, so that none has to win."""
+    is_alone = not server.responsive_workers()
+    about, earlier = server.about(), server.round_labels()
+    labels = with_label(earlier, label)
+    if not is_alone and about["format"] != str(FORMAT_VERSION):
+        raise StrategyError(
+            f"Workers of an earlier release are running the job {server.name!r}. Stop them all, "
+            "and then start the upgraded ones."
         )
-    return Joined(server, int(about["STRATEGY_SHARDS"]), is_resumed, **counts)
+    if not is_alone and labels != earlier:
+        present = f"the round {earlier[-1]!r}" if earlier else "no round"
+        raise StrategyError(
+            f"The job {server.name!r} has workers that are in {present}. Stop them before "
+            f"beginning the round {label!r}."
+        )
+    is_resumed, has_finished = is_alone and "seeded" in about, about.get("finished") == "1"
+    restarts = int(about.get("restarts", 0)) + (is_resumed and (has_finished or labels != earlier))
+    changes: dict[str, object] = {"format": FORMAT_VERSION}
+    if is_resumed:
+        changes |= {"runs": int(about.get("runs", 0)) + 1, "restarts": restarts, "finished": 0}
+    if labels != earlier:
+        changes |= {"round": len(labels), "earlier_downloads": about.get("downloads", 0)}
+        server.name_round(len(labels), labels[-1])
+        logger.info("Round %s begins.", label)
+    elif has_finished:
+        logger.warning(
+            "The job %r has already finished, so only start_urls and new or failed pages are "
+            "fetched. To revisit the others, give STRATEGY_ROUND a new label.",
+            server.name,
+        )
+    server.update(changes)
+    return Joined(server, int(about["STRATEGY_SHARDS"]), is_resumed, restarts, labels)

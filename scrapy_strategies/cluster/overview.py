@@ -16,6 +16,10 @@ class Figures(NamedTuple):
     is_complete: bool = False
     #: How many of the unfinished requests go after all others.
     held_back: int = 0
+    #: How many requests wait for a later run, and the run and the round that it was last held in.
+    for_next_run: int = 0
+    run: int = 0
+    round: int = 0
 
 
 @dataclass
@@ -35,13 +39,26 @@ class Overview:
 
     def busy_shards(self) -> set[str]:
         unfinished = {shard for shard, figures in self.figures.items() if figures.unfinished}
-        return unfinished | set(filter(str.isdigit, self.unread))
+        return unfinished | self._due_shards()
+
+    def _due_shards(self) -> set[str]:
+        """Return the shards that have messages, or that a new run or round has work for."""
+        run, round_ = self.count("runs"), self.count("round")
+        behind = {
+            shard
+            for shard, each in self.figures.items()
+            if each.round < round_ or (each.for_next_run and each.run < run)
+        }
+        return set(filter(str.isdigit, behind | self.unread))
+
+    def count(self, name: str) -> int:
+        return int(self.about.get(name, 0))
 
     def has_work(self) -> bool:
         """Whether any request is left, apart from those that are held back."""
         return (
             any(each.unfinished > each.held_back for each in self.figures.values())
-            or any(map(str.isdigit, self.unread))
+            or bool(self._due_shards())
             or "holding" in self.workers.values()
         )
 

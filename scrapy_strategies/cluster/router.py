@@ -17,16 +17,16 @@ from scrapy import Request
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.cluster.server import CALL_BYTES
 from scrapy_strategies.frontier.tickets import START
-from scrapy_strategies.graph.graph import FOREIGN, LOST, REQUESTED
+from scrapy_strategies.graph.graph import FOREIGN, REQUESTED
 from scrapy_strategies.graph.records import Link
-from scrapy_strategies.lifecycle.shard import Placement
+from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.options import Options
 from scrapy_strategies.requests.store import Encoded
 
 # The kinds of message. A request that cannot travel stays where it is, and sends a CLAIM on its
 # page. The page's owner sends an ANSWER, and gets CLAIM_DONE once the page has been fetched.
-# FAMILY tells the owner what the trap guard makes of a page.
-REQUEST, SCORES, CLAIM, ANSWER, CLAIM_DONE, FAMILY = range(6)
+# FAMILY tells the owner what the trap guard makes of a page, and DEPTH that it has come nearer.
+REQUEST, SCORES, CLAIM, ANSWER, CLAIM_DONE, FAMILY, DEPTH = range(7)
 #: The depth of scores that come without a link.
 NO_LINK = 0xFFFFFFFF
 PRIVATE = 1 << 31
@@ -61,7 +61,8 @@ class Outbox:
 
     @property
     def has_messages(self) -> bool:
-        return bool(self._messages or self._scored)
+        depths = self._frontier.depths
+        return bool(self._messages or self._scored or (depths and depths.foreign))
 
     def is_foreign(self, key: bytes, site: str) -> bool:
         return self._owner(key, site) != self._name
@@ -69,10 +70,6 @@ class Outbox:
     def send(self, link: Link, request: Request, encoded: Encoded, how: Placement) -> None:
         self.starts_sent += bool(how.flags & START)
         message = self._describe(link, request, how._replace(paused=False))
-        if how.filtered and self._graph.flags[link.page] & LOST:
-            # This shard claimed the page before a crash, so its owner would see a repeat.
-            message[3] = how._replace(paused=False, filtered=False)
-            self._send_about(link.page, CLAIM_DONE)
         self._send_about(link.page, REQUEST, *message, tuple(encoded), *self._words(link))
 
     def claim(self, link: Link, request: Request, ticket: int, how: Placement) -> None:
@@ -107,6 +104,8 @@ class Outbox:
             self._claims[ticket] = True
         else:
             del self._claims[ticket]
+            if is_held:  # if that worker dies, this one may have to ask again
+                self._frontier.expect_again(self._frontier.tickets.page[ticket])
         return True
 
     def count_in_transit(self, seeded_rank: float) -> None:
@@ -124,6 +123,10 @@ class Outbox:
                 self._send_about(page, SCORES, shares, depth)
         self._scored.clear()
         self._send_families()
+        depths = self._frontier.depths
+        while depths and depths.foreign:
+            page, depth = depths.foreign.popitem()
+            self._send_about(page, DEPTH, depth)
         while self._to_claim_again and self._to_claim_again[0][0] <= monotonic():
             page, claim = self._start_claims[self._to_claim_again.popleft()[1]]
             self._send_about(page, CLAIM, *claim)
@@ -159,7 +162,7 @@ class Outbox:
 
     def _words(self, link: Link) -> tuple[object, ...]:
         words = link.text, link.callback, link.sitemap_priority, link.lastmod
-        return words if self._frontier.reads_links else ()
+        return words if self._frontier.reads_links or self._frontier.rounds else ()
 
 
 def _entries(messages: list[bytes]) -> Iterator[bytes]:

@@ -138,10 +138,10 @@ class RedisJob:
         about = _pairs([*chain(*self.client.hgetall(self.prefix + "about").items())])
         if not about:
             raise StrategyError(f"Redis has no job named {self.name!r}.")
-        if about.get("format") != str(FORMAT_VERSION):
+        if about.get("format") not in [str(each + 1) for each in range(FORMAT_VERSION)]:
             raise StrategyError(
                 f"The job {self.name!r} has format {about.get('format')}, and this release reads "
-                f"format {FORMAT_VERSION}. Upgrade scrapy-strategies."
+                f"up to {FORMAT_VERSION}. Upgrade scrapy-strategies."
             )
         return about
 
@@ -151,6 +151,15 @@ class RedisJob:
 
     def update(self, about: dict[str, object]) -> None:
         self.client.hset(self.prefix + "about", mapping=about)
+
+    def round_labels(self) -> list[str]:
+        """A label counts only once ``about`` has its number."""
+        count = int(self.client.hget(self.prefix + "about", "round") or 0)
+        labels = self.client.hmget(self.prefix + "rounds", range(1, count + 1)) if count else []
+        return [label.decode() for label in labels]
+
+    def name_round(self, number: int, label: str) -> None:
+        self.client.hset(self.prefix + "rounds", number, label)
 
     def notes(self) -> dict[str, bytes]:
         notes = self.client.hgetall(self.prefix + "notes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import Batch
 from scrapy_strategies.cluster.inbox import Inbox
+from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Figures
 from scrapy_strategies.cluster.router import Outbox
 from scrapy_strategies.cluster.store import RedisStore, ShardCommit
@@ -25,19 +26,31 @@ class HeldShard:
     """
 
     def __init__(
-        self, plan: Plan, codec: PlainCodec, name: str, restarts: int, store: RedisStore | None
+        self,
+        plan: Plan,
+        codec: PlainCodec,
+        name: str,
+        joined: Joined,
+        run: int,
+        store: RedisStore | None,
     ) -> None:
         self.name = name
         self.store = store
         self.is_private = store is None
         self.serial = store.serial if store else 0
         self.cache: dict[int, bytes] = {}
-        self.saved = saved = SavedShard(plan, store, codec, "redis", self.cache.__getitem__)
+        self.saved = saved = SavedShard(
+            plan, store, codec, "redis", self.cache.__getitem__, joined.labels, run
+        )
         self.frontier = frontier = saved.frontier
         if store:
             waiting = frontier.tickets.having(OPEN).tolist()
             self.cache.update(store.small_requests(waiting, CACHED_BYTES))
-        self.outbox = Outbox(name, saved, plan.options, restarts)
+            if frontier.rounds:
+                self.cache.update(store.records())
+        self.run = run
+        self._round = len(joined.labels)
+        self.outbox = Outbox(name, saved, plan.options, joined.restarts)
         self.shard = Shard(frontier, saved.requests, plan.backlog, saved.starts, self.outbox)
         self.inbox = Inbox(self.shard, self.outbox, plan.crawler.stats)
         #: It is being given up, and hands nothing out.
@@ -47,7 +60,7 @@ class HeldShard:
         self.downloads = 0
         self._reported_entry = self.inbox.read_up_to
         self._reported_starts = frontier.waiting_starts
-        self._reported_counts: tuple[int, int] | None = None
+        self._reported_counts: tuple[int, ...] | None = None
 
     @property
     def unreported_starts(self) -> int:
@@ -61,17 +74,23 @@ class HeldShard:
     def collect(self, notes: dict[str, bytes]) -> ShardCommit | None:
         """Return what has changed, if anything."""
         frontier = self.frontier
+        frontier.state.values["run"] = self.run
         messages = self.outbox.take_entries()
         batch = self.saved.batch()
         if self.is_private:  # nobody takes it over, so that its state is not worth storing
             batch = Batch()
         batch.notes = notes
-        starts, counts = self.unreported_starts, (frontier.unfinished, frontier.held_back)
+        starts = self.unreported_starts
+        counts = frontier.unfinished, frontier.held_back, frontier.has_reserve, self.run
         has_read = self.inbox.read_up_to != self._reported_entry
         has_counted = starts or self.downloads or counts != self._reported_counts
         if not (batch or messages or has_read or has_counted):
             return None
-        self.cache.update(each for each in batch.added.items() if len(each[1]) <= CACHED_BYTES)
+        for key, data in batch.added.items():
+            if key < 0 or len(data) <= CACHED_BYTES:  # a page record is needed without delay
+                self.cache[key] = data
+            else:
+                self.cache.pop(key, None)
         for ticket in batch.removed:
             self.cache.pop(ticket, None)
         self.serial += 1
@@ -87,9 +106,14 @@ class HeldShard:
 
     def _figures(self) -> Figures:
         frontier = self.frontier
-        received = passed_on = 0.0
-        if frontier.seeded:
-            received, passed_on = frontier.seeded.sums()
-            received += frontier.state.values.get("in_transit", 0)
-        unfinished = 0 if self.is_private else frontier.unfinished
-        return Figures(unfinished, received, passed_on, frontier.is_complete(), frontier.held_back)
+        received, passed_on = frontier.seeded_sums()
+        return Figures(
+            0 if self.is_private else frontier.unfinished + frontier.has_reserve,
+            received + frontier.state.values.get("in_transit", 0),
+            passed_on,
+            frontier.is_complete(),
+            frontier.held_back + frontier.has_reserve,
+            frontier.for_next_run,
+            self.run,
+            self._round,
+        )

@@ -140,6 +140,10 @@ class RedisStore:
             reply = self._job.scripts["read_requests"]([self._key("requests")], [most_bytes, *some])
             yield from ((ticket, data) for ticket, data in zip(some, reply, strict=True) if data)
 
+    def records(self) -> Iterator[tuple[int, bytes]]:
+        for key, data in self._job.client.hscan_iter(self._key("requests"), "-*", count=1000):
+            yield int(key), data
+
     def notes(self) -> dict[str, bytes]:
         return self._job.notes()
 

@@ -29,6 +29,7 @@ from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import ShardCommit, write_commits
 from scrapy_strategies.compat.downloader import Downloads
 from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader
 
@@ -65,7 +66,7 @@ class Worker:
 
     def __init__(self, plan: Plan) -> None:
         joined = join(plan)
-        self._server = joined.server
+        self._server, self._round = joined.server, len(joined.labels)
         self._me = "w" + secrets.token_hex(8)
         # Exports are read back from Redis, so that no shard has to keep its logs for them.
         options = replace(plan.options, shards=joined.shards, graph_export=None, page_export=None)
@@ -143,6 +144,10 @@ class Worker:
         was_leased = monotonic() < job.leased_until
         job.overview, job.unsent_starts, job.unsent_downloads = exchange.overview, 0, 0
         job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
+        if job.overview.count("round") != self._round:
+            raise StrategyError("Another worker has begun a new round of the job.")
+        for held in job.held.values():
+            held.run = job.overview.count("runs")
         self._drop_lost_shards(exchange.refused)
         if exchange.state == "gone":
             return
@@ -192,7 +197,7 @@ class Worker:
         return (
             held.is_private
             or held.outbox.has_messages
-            or self._plan.backlog.is_full
+            or self._plan.backlog.is_awaited
             or self._has_more_to_read
             or now - held.collected_at >= COMMIT_SECONDS
         )
@@ -215,7 +220,7 @@ class Worker:
             name: exchange.read_after[name] for name in overview.unread & exchange.read_after.keys()
         }
         exchange.overview, exchange.entries = overview, job.read_inboxes(after)
-        version = int(overview.about.get("cookies", 0))
+        version = overview.count("cookies")
         if exchange.entries or version > self._cookies_seen:
             self._exchange_cookies(exchange)
 

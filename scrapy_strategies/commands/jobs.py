@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from scrapy_strategies.commands.sources import redis_job, stored_job
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.groups import SAVED_SCORES
-from scrapy_strategies.frontier.tickets import POSTPONED
+from scrapy_strategies.frontier.tickets import POSTPONED, REVISIT
 from scrapy_strategies.graph.graph import FETCHED, FOREIGN
 from scrapy_strategies.graph.state import State, view
 from scrapy_strategies.lifecycle.exports import check_distinct, export_path
+from scrapy_strategies.lifecycle.reports import EXAMPLES, round_figures, round_summary
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options, read_table_path
 from scrapy_strategies.strategies.base import Strategy
@@ -32,15 +33,27 @@ from scrapy_strategies.urls import public_url
 def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     job = stored_job(arguments, settings, read_options(settings), frozenset({"urls"}))
     report = job.about | _summarise(job.states, arguments.top)
+    if report["state"] != "running":
+        report["held_hosts"] = {}
     if arguments.json:
         print(json.dumps(report, indent=2))
         return
     sites, pages = report.pop("largest_sites"), report.pop("next_pages")
-    kinds = report.pop("kinds")
+    kinds, failures, held = map(report.pop, ("kinds", "failures", "held_hosts"))
+    if "round" in report:
+        label = report["round"].pop("label")
+        report["round"] = f"{label}: {round_summary(report['round'])}"
     for name, value in report.items():
         print(f"{name.capitalize():9}", f"{value:,}" if type(value) is int else printable(value))
     if report["state"] == "finished" and report["waiting"]:
         print("\nThe waiting requests were over their site's budget, or could not be read.")
+    if held:
+        print()
+        print_table([["Held hosts", "Cause"], *map(list, held.items())])
+    for each in failures:
+        print(f"\nFailed, {printable(each['reason'])}: {each['pages']:,}")
+        for url in each["examples"]:
+            print(" ", printable(url))
     if sites:
         print()
         rows = [[each["site"], f"{each['waiting']:,}", f"{each['fetched']:,}"] for each in sites]
@@ -81,7 +94,8 @@ def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         )
     server = redis_job(arguments.job, read_options(settings))
     with server.reachable():
-        if workers := server.live_workers():
+        workers = server.live_workers()
+        if workers:
             raise StrategyError(
                 f"The job {server.name!r} has live workers ({workers}). Stop them first; a killed "
                 "one counts until its lease runs out."
@@ -106,10 +120,21 @@ def _frontier(state: State) -> tuple[str, Frontier]:
     return name, Frontier(strategy, Options(trap_guard=guarded), state)
 
 
+def _round(frontiers: list[Frontier]) -> dict[str, Any]:
+    labels = max(
+        (each.rounds.history.labels for each in frontiers if each.rounds), key=len, default=[]
+    )
+    return (
+        {"round": {"label": labels[-1], **round_figures(frontiers, len(labels))}} if labels else {}
+    )
+
+
 def _summarise(states: list[State], top: int) -> dict[str, Any]:
     order, counts = "", Counter[str]()
     waiting, fetched = Counter[str](), Counter[str]()
     upcoming = []
+    held: dict[str, str] = {}
+    failed: defaultdict[str, list[str]] = defaultdict(list)
     frontiers = [*map(_frontier, states)]
     for name, frontier in frontiers:
         order = name
@@ -122,13 +147,19 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
             waiting[graph.sites.names[site]] += graph.waiting[site]
             fetched[graph.sites.names[site]] += int(done[site])
         urls = graph.urls()
+        held |= frontier.state.values.get("held", {})
+        for page, reason in frontier.failures.by_page().items():
+            failed[reason].append(urls[page])
         for _ in range(top):
-            if not (ticket := frontier.peek()):
+            ticket = frontier.peek()
+            if not ticket:
                 break
             page = frontier.tickets.page[ticket]
             strategy = frontier.strategy
             score = strategy.site_score(graph.site[page]) or strategy.scores[page]
             priority = frontier.tickets.priority[ticket]
+            if frontier.tickets.tier[ticket] == REVISIT:
+                score, priority = priority, 0.0
             priority = int(priority) if priority.is_integer() else priority
             entry = {"url": public_url(urls[page]), "score": score, "priority": priority}
             upcoming.append((frontier.standing(ticket) if len(states) > 1 else (), entry))
@@ -137,7 +168,14 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
     return {
         "order": order,
         **{name: counts[name] for name in ("fetched", "waiting", "links")},
+        "failed": sum(map(len, failed.values())),
         "sites": len(waiting),
+        **_round([frontier for _, frontier in frontiers]),
+        "held_hosts": held,
+        "failures": [
+            {"reason": reason, "pages": len(urls), "examples": [*map(public_url, urls[:EXAMPLES])]}
+            for reason, urls in sorted(failed.items(), key=lambda each: -len(each[1]))
+        ],
         "largest_sites": [
             {"site": site, "waiting": waiting[site], "fetched": fetched[site]} for site in largest
         ],

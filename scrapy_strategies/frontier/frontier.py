@@ -4,27 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from scrapy_strategies.frontier.last_pages import LastPages
+from scrapy_strategies.frontier.depths import Depths
+from scrapy_strategies.frontier.failures import Failures
+from scrapy_strategies.frontier.history import saved_labels
 from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.queue import Gate
+from scrapy_strategies.frontier.rounds import Rounds
 from scrapy_strategies.frontier.scoring import Scoring, logs_needed, reads_link_texts
+from scrapy_strategies.frontier.site_budget import SiteBudget
+from scrapy_strategies.frontier.states import TicketStates
 from scrapy_strategies.frontier.tickets import (
     COUNTED,
     EXPANDED,
     FIRST,
-    OPEN,
     SCORED,
     START,
+    TOO_DEEP,
     TURN,
     UNSAVED,
     Tickets,
 )
 from scrapy_strategies.graph.graph import (
-    FAILED,
     FETCHED,
+    FOREIGN,
     LOST,
     OFFSITE,
     REQUESTED,
@@ -56,7 +59,12 @@ class Frontier:
         options: Options,
         state: State | None = None,
         prior: Mapping[str, float] | None = None,
+        rounds: Sequence[str] = (),
+        is_new_run: bool = False,
     ) -> None:
+        """*rounds* are the labels of the job's rounds. If they are more than *state* has had, the
+        last begins. In a new run, the requests that have failed wait again.
+        """
         if state is None:
             state = State()
             state.kept = logs_needed(state, strategy, options)
@@ -70,22 +78,34 @@ class Frontier:
         self._queue, self.guard = ordering.queue, ordering.guard
         self.reads_links, self.reads_outcomes = self.scoring.reads_links, ordering.reads_outcomes
         self.reads_link_texts = reads_link_texts(strategy)
-        self._last = LastPages(state)
-        self._budget = options.site_budget
-        self._spent = graph.site_columns.column("spent", "I")
-
+        self._states = states = TicketStates(graph, self.tickets, self._by_page, ordering)
+        self.failures = Failures(graph)
+        self.site_budget = SiteBudget(graph, options.site_budget)
         self.in_progress = 0
-        #: How many tickets are open, apart from those that this run has skipped.
-        self.unfinished = 0
-        #: Tickets that ``peek`` has found to be over their site's budget, for the caller to skip.
-        self.over_budget: list[int] = []
-        self.over_budget_count = 0
-        self._skipped = 0
         #: The last peek gave up before it had an answer.
         self.peek_again = False
-        #: The pages of start requests that an earlier run had in memory only.
-        self.lost_starts: list[int] = []
-        self._resume()
+
+        states.forget_unsaved()
+        self.lost_starts = states.lost_starts
+        labels = rounds or saved_labels(state)
+        self.rounds = None
+        self.begins_round = False
+        if labels:
+            self.rounds = Rounds(
+                graph, self.tickets, self._by_page, ordering, options.budget, states.wake
+            )
+            self.begins_round = len(labels) > self.rounds.history.number
+            if self.begins_round:
+                self.site_budget.reset()
+                self.rounds.begin(labels)
+        if is_new_run or self.begins_round:
+            states.begin_run(options.depth_limit)
+        self.depths = None
+        if options.depth_limit:
+            self.depths = Depths(
+                graph, self.tickets, self._by_page, options.depth_limit, self._come_nearer
+            )
+        states.load()
 
     @property
     def waiting(self) -> int:
@@ -102,7 +122,21 @@ class Frontier:
     @property
     def held_back(self) -> int:
         """How many of the waiting tickets go last; see ``put_last``."""
-        return len(self._last)
+        return len(self._states.last)
+
+    @property
+    def unfinished(self) -> int:
+        """How many tickets are waiting, in progress, or done but for requests that they made."""
+        return self._states.unfinished
+
+    @property
+    def for_next_run(self) -> int:
+        return self._states.for_next_run
+
+    @property
+    def has_reserve(self) -> bool:
+        """Whether revisits are left that do not count as waiting yet; see ``Rounds``."""
+        return self.rounds is not None and self.rounds.has_reserve
 
     @property
     def is_barred(self) -> bool:
@@ -124,6 +158,10 @@ class Frontier:
         """From now on, a filtered request for *page* is a repeat."""
         flags = self.graph.flags
         flags[page] = flags[page] & ~LOST | (SEEN | OFFSITE if offsite else SEEN)
+
+    def expect_again(self, page: int) -> None:
+        """The next request for a seen page is no repeat after all."""
+        self.graph.flags[page] |= LOST
 
     def seed(self, page: int) -> None:
         """Make a page a start page."""
@@ -153,20 +191,33 @@ class Frontier:
     ) -> int:
         """Add a waiting request. A *paused* one is not handed out until ``unpause``."""
         graph, strategy = self.graph, self.strategy
+        if flags & TOO_DEEP:
+            assert self.depths is not None
+            ticket = self.depths.too_deep[page] = self.tickets.add(
+                page, slot, priority, depth, SCORED, flags
+            )
+            return ticket
         if not graph.flags[page] & REQUESTED:
             graph.flags[page] |= REQUESTED
         elif not flags & COUNTED and not self._by_page.first[page]:
             self.scoring.requeued(page, source)
         tier = TURN if takes_turns and not strategy.barrier else SCORED
-        if flags & START and not strategy.scores_start_pages:
+        if flags & START and (self._is_recrawl() or not strategy.scores_start_pages):
             graph.counts["starts"] = starts = graph.counts.get("starts", 0) + 1
             tier = FIRST if starts <= FIRST_STARTS else TURN
         ticket = self.tickets.add(page, slot, priority, depth, tier, flags)
-        self._by_page.add(ticket, page)
-        self.unfinished += 1
-        if not paused:
-            self._last.tickets.get(page, self._ordering.staged).append(ticket)
+        self._states.enter(ticket, page, paused)
         return ticket
+
+    def wants_too_deep(self, page: int) -> bool:
+        """Whether a request beyond the depth limit is the first to be kept for its page."""
+        assert self.depths is not None
+        flags = self.graph.flags[page]
+        if flags & FOREIGN:
+            return not (flags & SEEN or self.depths.is_known(page))
+        return not (
+            flags & SEEN or self.depths.too_deep[page] or (self.rounds and self.rounds.kept[page])
+        )
 
     def unpause(self, ticket: int) -> None:
         self._ordering.staged.append(ticket)
@@ -179,14 +230,20 @@ class Frontier:
 
     def peek(self, gate: Gate | None = None) -> int:
         """Return the best ticket whose slot can start it now, or 0."""
-        self._ordering.queue_staged()
+        queue, ordering = self._queue, self._ordering
+        ordering.queue_staged()
         self.peek_again = False
         for _ in range(_SET_ASIDE_AT_ONCE):
-            ticket = self._queue.peek(gate)
-            if not ticket:
-                return 0
-            if not (self._set_aside(ticket) or self._ordering.reconsiders(ticket)):
-                return 0 if self._ordering.must_wait(ticket) else ticket
+            ticket = queue.peek(gate)
+            if ticket and (self._set_aside(ticket) or ordering.reconsiders(ticket)):
+                continue
+            if ticket and ordering.must_wait(ticket):
+                ticket = 0
+            if queue.revisits and (not ticket or ordering.yields_to_revisits(ticket)):
+                ticket = queue.peek_revisit(gate) or ticket
+                if ticket and self._set_aside(ticket):
+                    continue
+            return ticket
         self.peek_again = True
         return 0
 
@@ -202,9 +259,11 @@ class Frontier:
         """A slot that the gate has refused can start a request again."""
         self._queue.release_slot(slot)
 
-    def expect_starts(self, expected: bool) -> None:
-        """While more start requests are expected, the barrier stays on level 0."""
-        self._queue.expects_starts = expected
+    def set_conditions(self, *, expects_starts: bool, may_overtake: bool) -> None:
+        """More start requests keep the barrier on level 0. While a host is held, other hosts
+        may overtake it, whatever the order says.
+        """
+        self._queue.expects_starts, self._queue.may_overtake = expects_starts, may_overtake
 
     def dispatch(self, ticket: int) -> Visit:
         """Hand out a ticket that ``peek`` returned, or a paused one."""
@@ -214,10 +273,13 @@ class Frontier:
             self._queue.take(ticket)
         self._by_page.remove(ticket, page)
         self.in_progress += 1
-        if not tickets.flags[ticket] & COUNTED:
-            tickets.flags[ticket] |= COUNTED
-            self._spent[self.graph.site[page]] += 1
+        self.site_budget.dispatched(page, bool(tickets.flags[ticket] & COUNTED))
+        tickets.flags[ticket] |= COUNTED
         visit = Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
+        if self.rounds:
+            visit.is_revisit = bool(
+                self.rounds.history.last_visit[page] or self.graph.flags[page] & FETCHED
+            )
         self._ordering.dispatched(visit)
         return visit
 
@@ -232,15 +294,18 @@ class Frontier:
 
     def replace(self, visit: Visit, ticket: int) -> None:
         """*ticket* is a redirect or a retry, which goes on holding the barrier for *visit*."""
+        visit.is_succeeded = bool(self.tickets.flags[ticket] & COUNTED)
         self._queue.pass_hold(visit.ticket, ticket)
 
     def put_last(self, page: int) -> None:
         """In the next run, hold a page's requests back until ``release_last``."""
-        self._last.add(page)
+        self._states.last.add(page)
 
     def release_last(self) -> bool:
-        """Let one page that was put last go. Return whether there was one."""
-        tickets = self._last.release()
+        """Let the reserve go, or else one page that was put last. Return whether there was any."""
+        if self.rounds and self.rounds.release_reserve():
+            return True
+        tickets = self._states.last.release()
         self._ordering.staged += tickets
         return bool(tickets)
 
@@ -253,14 +318,17 @@ class Frontier:
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
         before = self._ordering.waiting_scores(visit)
-        # A page that only asks for itself again is not ready, and has its links still to give.
-        if not graph.flags[page] & FETCHED and (links or not visit.repeated):
+        # A page that has failed, or only asks for itself again, has its links still to give.
+        is_ready = links or not (visit.repeated or (visit.outcome and visit.outcome.error))
+        if is_ready and not graph.flags[page] & FETCHED:
             graph.add_links(visit)
             self.scoring.visited(visit)
             if self.guard:
                 self.guard.inspect(visit)
             self._ordering.refresh_if_due()
         self._ordering.follow_scores(before, visit.depth + 1)
+        if self.depths:
+            self.depths.add_links(visit)
         if visit.ticket:
             self.tickets.flags[visit.ticket] |= EXPANDED
             self._queue.release_hold(visit.ticket)
@@ -271,7 +339,11 @@ class Frontier:
 
     def redirect(self, visit: Visit, target: int) -> None:
         graph, page = self.graph, visit.page
-        if graph.flags[page] & FETCHED:
+        if self.depths:
+            self.depths.reach(target, self.depths.depth_of(visit))
+        if graph.flags[page] & FETCHED or (
+            visit.is_revisit and graph.redirects.get(page) == target
+        ):
             return
         if page in graph.path(target):  # sent back to where it came from, as by a cookie check
             graph.redirect(target, target)
@@ -281,7 +353,8 @@ class Frontier:
 
     def leave(self, visit: Visit, url: str) -> None:
         """A page redirects to a URL that the crawl may not follow."""
-        self.graph.add_exit(visit.page, url)
+        if not visit.is_revisit:
+            self.graph.add_exit(visit.page, url)
 
     def hand_over(self, page: int) -> list[Sequence[float]]:
         """Take what a page has earned, for ``receive`` in this or another frontier."""
@@ -292,41 +365,56 @@ class Frontier:
         self._ordering.move(page)
 
     def shorten(self, page: int, depth: int) -> None:
-        """A waiting page has been found at *depth*."""
+        """A page has been found at *depth*."""
+        if self.depths:
+            self.depths.reach(page, depth)
         ticket = self._by_page.first[page]
         if self.tickets.depth[ticket] > depth:
             self.tickets.depth[ticket] = depth
 
     def finish(self, outcome: Outcome) -> None:
         """Record how a visit ended. A resumed job repeats it unless its ticket is closed too."""
-        graph, visit = self.graph, outcome.visit
-        self._end(visit)
-        graph.add_fetch(visit.page, outcome.status, outcome.items)
-        if bool(outcome.error) != bool(graph.flags[visit.page] & FAILED):
-            graph.flags[visit.page] ^= FAILED
-        self._ordering.finished(outcome)
+        visit = outcome.visit
+        is_redirect = outcome.replaced and outcome.status > 0
+        self._end(visit, is_refunded=is_redirect and not visit.is_succeeded)
+        if outcome.error or is_redirect or not outcome.replaced:  # a retry has yet to tell
+            self.failures.record(visit.page, outcome.error)
+        if (
+            visit.is_revisit
+        ):  # it is bound to show little that is new, which says nothing of its kind
+            self._ordering.abandoned(visit)
+        else:
+            self.graph.add_fetch(visit.page, outcome.status, outcome.items)
+            self._ordering.finished(outcome)
 
     def abandon(self, visit: Visit) -> None:
         """End a visit without an outcome. Its ticket stays open, for a resumed job."""
-        self._end(visit)
+        self._end(visit, is_refunded=False)
         self._ordering.abandoned(visit)
 
-    def close(self, ticket: int) -> None:
-        """A request is done for good."""
-        self.tickets.flags[ticket] = 0
-        self.unfinished -= 1
+    def close(self, ticket: int, rest: int = 0) -> None:
+        """A request is done: for good, or until it has rested with the flags *rest*."""
+        self._states.end(ticket, rest)
+        if rest and self.rounds and self.rounds.kept[self.tickets.page[ticket]] == ticket:
+            self.rounds.rested(self.tickets.page[ticket])
 
-    def skip(self, ticket: int) -> None:
-        """Leave a ticket that is neither waiting nor in progress open, for a later run."""
-        self._skipped += 1
-        self.unfinished -= 1
+    def skip(self) -> None:
+        """A ticket that is neither waiting nor in progress stays open, for a later run."""
+        self._states.skip()
 
     def is_complete(self) -> bool:
-        """Whether every request is done, and none has been left out."""
-        return not (self.unfinished or self._skipped or self.over_budget_count)
+        """Whether every request is done, and none has failed or been left out."""
+        left_out = self._states.skipped or self.site_budget.over_count or self.failures.count
+        return not (self.unfinished or self.has_reserve or left_out)
 
-    def fetched_sites(self) -> int:
-        return int(np.count_nonzero(view(self._spent)))
+    def seeded_sums(self) -> tuple[float, float]:
+        """Return the seeded rank that pages have received, and that good pages have passed on."""
+        if self.seeded is None:
+            return 0.0, 0.0
+        received, passed_on = self.seeded.sums()
+        if self.failures.count:
+            passed_on -= float(view(self.seeded.flow.rank)[self.failures.with_links()].sum())
+        return received, max(passed_on, 0.0)
 
     # Recomputing scores
 
@@ -348,37 +436,29 @@ class Frontier:
         while self.is_refreshing:
             self.work()
 
-    def _end(self, visit: Visit) -> None:
+    def _is_recrawl(self) -> bool:
+        return self.rounds is not None and self.rounds.history.number > 1
+
+    def _come_nearer(self, ticket: int) -> None:
+        self._states.wake(ticket)
+        if self.rounds and not self.tickets.flags[ticket] & UNSAVED:
+            self.rounds.keep(self.tickets.page[ticket], ticket)
+
+    def _end(self, visit: Visit, *, is_refunded: bool) -> None:
         visit.outcome = None  # each refers to the other, which would delay freeing them
         self.in_progress -= 1
         self._queue.release_hold(visit.ticket)
+        budget = self.site_budget
+        ticket = budget.ended(visit.page, is_refunded=is_refunded, is_continued=visit.is_succeeded)
+        if ticket:
+            self.unpause(ticket)
 
     def _set_aside(self, ticket: int) -> bool:
-        """Take the best ticket out of the way if it is over its site's budget."""
+        """Take the best ticket out of the way if its site's budget has no room."""
         page = self.tickets.page[ticket]
-        is_within = not self._budget or self._spent[self.graph.site[page]] < self._budget
-        if is_within or self.tickets.flags[ticket] & COUNTED:
+        if self.site_budget.has_room(page) or self.tickets.flags[ticket] & COUNTED:
             return False
         self._queue.remove(ticket)
         self._queue.release_hold(ticket)
-        self._by_page.remove(ticket, page)
-        self.over_budget.append(ticket)
-        self.over_budget_count += 1
+        self.site_budget.set_aside(ticket, page)
         return True
-
-    def _resume(self) -> None:
-        tickets = self.tickets
-        for ticket in tickets.having(UNSAVED).tolist():
-            self.graph.flags[tickets.page[ticket]] |= LOST
-            if tickets.flags[ticket] & START:
-                self.lost_starts.append(tickets.page[ticket])
-            tickets.flags[ticket] = 0
-        waiting = tickets.having(OPEN)
-        if not len(waiting):
-            return
-        self._by_page.load(waiting)
-        self.unfinished = len(waiting)
-        is_last = np.isin(view(tickets.page)[waiting], list(self._last.tickets))
-        for ticket in waiting[is_last].tolist():
-            self._last.tickets[tickets.page[ticket]].append(ticket)
-        self._queue.load(waiting[~is_last])

@@ -55,6 +55,9 @@ class PageTickets:
         if not further:
             del self.further[page]
 
+    def is_waiting(self, ticket: int, page: int) -> bool:
+        return self.first[page] == ticket or ticket in self.further.get(page, ())
+
     def newest_further(self, page: int) -> Iterator[int]:
         return islice(reversed(self.further[page]), _FURTHER_MOVED)
 

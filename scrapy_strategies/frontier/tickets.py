@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 from scrapy_strategies.graph.state import Names, State, view
 
 # Tiers order the tickets of one priority. TURN tickets alternate with the others.
-FIRST, SCORED, POSTPONED, TURN = range(4)
+# REVISIT tickets have a queue of their own, and hold their score in place of a priority.
+FIRST, SCORED, POSTPONED, TURN, REVISIT = range(5)
 
 # Bits of Tickets.flags.
-OPEN = 1  # waiting or in progress
+OPEN = 1  # its request is stored
 START = 2  # came from start()
 COUNTED = 4  # already counted in its site's budget, as a retry or a redirect is
 UNSAVED = 8  # its request exists in memory only
 EXPANDED = 16  # everything that its callback yielded has been queued
+RESTING = 32  # neither waiting nor in progress: done until the next round, or one of the following
+TOO_DEEP = 64  # beyond DEPTH_LIMIT, until a shorter path is found
+FOR_NEXT_RUN = 128  # it has failed, or has made a request in memory that has
 
 # A key is one integer, and the smallest goes first. From the top: priority, tier, rank of the
 # score, page, ticket.

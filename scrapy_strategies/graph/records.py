@@ -23,6 +23,12 @@ class Visit:
     found: list[tuple[int, str]] = field(default_factory=list)
     #: Whether the page asked for itself again, as a retry or a poll does.
     repeated: bool = False
+    #: Whether an earlier round has fetched the page, or this one has already.
+    is_revisit: bool = False
+    #: The pages that it links to beyond DEPTH_LIMIT, which are not among its links.
+    too_deep: list[int] = field(default_factory=list)
+    #: Whether a retry, or a redirect within the site, has been queued in its place.
+    is_succeeded: bool = False
     #: The requests that it has queued in this frontier, if the strategy groups pages.
     queued: list[Link] = field(default_factory=list)
     #: Whether the trap guard takes any of the new links for progress.

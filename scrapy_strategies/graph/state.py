@@ -117,6 +117,8 @@ class State:
         self.logs: dict[str, array[Any]] = {}
         self.kept: set[str] = set()
         self.values: dict[str, Any] = {}
+        #: The page records of a job with rounds, if it has been read for an export.
+        self.records: dict[int, bytes] = {}
         #: A commit is copying whole columns in steps. Rewriting one now would waste that copy.
         self.is_being_copied = False
 

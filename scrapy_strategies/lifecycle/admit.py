@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from scrapy import Request
 
 from scrapy_strategies.compat.downloader import Downloads
 from scrapy_strategies.compat.stats import counter
-from scrapy_strategies.frontier.tickets import COUNTED, START
+from scrapy_strategies.frontier.tickets import COUNTED, RESTING, START, TOO_DEEP
 from scrapy_strategies.graph.graph import LOST
 from scrapy_strategies.graph.records import Link
 from scrapy_strategies.lifecycle.fetch import Fetch
@@ -15,10 +17,12 @@ from scrapy_strategies.lifecycle.links import describe
 from scrapy_strategies.lifecycle.logins import Logins
 from scrapy_strategies.lifecycle.outages import Outages
 from scrapy_strategies.lifecycle.pauses import Pauses
+from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.relinking import with_work
 from scrapy_strategies.lifecycle.repeats import Repeats
 from scrapy_strategies.lifecycle.retries import Retries
-from scrapy_strategies.lifecycle.shard import Placement, Shard
+from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.urls import site_of
 
@@ -48,6 +52,7 @@ class Admitter:
         self._retries = Retries(plan.crawler.settings)
         self._slot_of = Downloads(plan.crawler).slot_of
         self._count = counter(plan.crawler)
+        self._ignored_fields = plan.options.ignore_fields
         self._site_kind = plan.options.site
         self._crash = plan.ending.crash
 
@@ -59,10 +64,14 @@ class Admitter:
         filtered = not (request.meta.pop("skip_dupefilter_once", False) or request.dont_filter)
         key, host = self._key_and_host(request)
         page = shard.index.find(key)
-        repeat = filtered and self._repeats.is_repeat(shard, page, request)
+        is_too_deep = source is not None and source.is_too_deep(request)
+        repeat = filtered and not is_too_deep and self._repeats.is_repeat(shard, page, request)
         if repeat and page < 0:
             return False
         try:
+            if source is not None and is_too_deep:
+                self._keep_too_deep(source, page, key, host, request)
+                return True
             if page < 0:
                 site = site_of(host, self._site_kind)
                 page = shard.add_page(key, request.url, site, source.visit if source else None)
@@ -70,6 +79,7 @@ class Admitter:
                 repeat |= self._record(source, page, request, filtered)
             elif is_start and repeat:
                 shard.frontier.seed(page)
+                shard.frontier.shorten(page, 0)
             elif is_start and not filtered and shard.had_start(page, request):
                 repeat = not self._logins.includes(request, None, is_start)
                 if repeat:
@@ -81,13 +91,28 @@ class Admitter:
             return False
         return not repeat
 
+    def _keep_too_deep(
+        self, source: Fetch, page: int, key: bytes, host: str, request: Request
+    ) -> None:
+        """The request may still come within the limit; see ``Depths``."""
+        shard = source.shard
+        if page < 0:  # with a copy of the visit, since it does not count as finding the page
+            site = site_of(host, self._site_kind)
+            page = shard.add_page(key, request.url, site, replace(source.visit, found=[]))
+        source.link(page, request)
+        if shard.frontier.wants_too_deep(page):
+            slot, flags = self._slot_of(request, host), RESTING | TOO_DEEP
+            how = Placement(slot, *_priority_and_depth(request), flags, False, False, False, False)
+            shard.queue(Link(page, request.url, source.visit), request, how)
+
     @staticmethod
     def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
         """Record a link or a redirect. Return whether an earlier run has queued this request."""
         shard, visit = source.shard, source.visit
         if source.outcome.replaced:
             source.leaves_to = None
-            if page != visit.page:
+            # The page is tried again later, so its links and score must not go to a login page.
+            if page != visit.page and not source.outcome.error:
                 shard.redirect(visit, page)
             return False
         source.link(page, request)
@@ -127,31 +152,31 @@ class Admitter:
         else:
             takes_turns = page == source.visit.page and request.dont_filter
 
-        depth, priority = meta.get("depth", 0), request.priority
+        slot = self._slot_of(request, host)
         how = Placement(
-            self._slot_of(request, host),
-            priority and float(max(-1e300, min(priority, 1e300))),
-            depth if type(depth) is int and 0 <= depth <= 0xFFFFFFFF else 0,
-            flags,
-            takes_turns,
-            pause,
-            filtered,
-            source is None,
+            slot, *_priority_and_depth(request), flags, takes_turns, pause, filtered, source is None
         )
         link = Link(page, request.url, source.visit if source else None)
-        if frontier.reads_links:
-            describe(link, request, source)
+        if frontier.rounds:
+            how = with_work(how, request, self._ignored_fields)
+        if frontier.reads_links or frontier.rounds:
+            describe(link, request, source, finds_text=frontier.reads_link_texts)
         is_login = self._logins.includes(request, source, is_start)
         ticket = shard.queue(link, request, how, is_login)
         if is_login:
             self._logins.add(ticket)
-        if filtered:
-            frontier.mark_seen(page, "allow_offsite" in meta)
         if ticket and pause and source and source.keeps_attempt:
             self._outages.keep(source.slot, frontier, ticket)
         elif ticket and pause:
             self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
-        elif ticket and source and source.outcome.replaced:
+        if ticket and source and source.outcome.replaced:
             frontier.replace(source.visit, ticket)
         self._count(_ENQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/enqueued")
+
+
+def _priority_and_depth(request: Request) -> tuple[float, int]:
+    """Return them as the frontier's columns can hold them."""
+    priority, depth = request.priority, request.meta.get("depth", 0)
+    is_depth = type(depth) is int and 0 <= depth < 0xFFFFFFFF
+    return priority and float(max(-1e300, min(priority, 1e300))), depth if is_depth else 0

@@ -15,6 +15,7 @@ from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.lifecycle.budget import Budget
+from scrapy_strategies.lifecycle.changes import Comparison
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.finish import Finisher
 from scrapy_strategies.lifecycle.holdups import SHORT_PATIENCE_SECONDS, Holdups
@@ -52,13 +53,20 @@ class Dispatcher:
         self._has_barrier = job.home.frontier.strategy.barrier
         self._refresher = Refresher(job, plan.ending, self._wake)
         self._holdups = Holdups()
+        self._was_holding = False
         self._given_up_on: set[Fetch] = set()
         self._timer: CallLaterResult | None = None
         self.pauses = Pauses(self._wake)
         self.starts = StartReader(job.waiting_starts, plan.backlog)
         self.logins = Logins(plan, job, self.starts, self.fetches)
         self.finisher = Finisher(
-            plan, self.fetches, hosts, self.pauses, schedule, self._on_progress
+            plan,
+            self.fetches,
+            hosts,
+            self.pauses,
+            schedule,
+            self._on_progress,
+            is_saved=job.home.starts is not None,
         )
 
     def close(self) -> None:
@@ -67,6 +75,8 @@ class Dispatcher:
         if self._timer:
             self._timer.cancel()
         self._refresher.close()
+        self.finisher.failures.log(shard.frontier for shard in self._job.shards)
+        self.finisher.restless_fields.report()
 
     def is_full(self) -> bool:
         """Whether the downloader would be full if it were given every waiting request."""
@@ -93,13 +103,25 @@ class Dispatcher:
         if type(depth) is int and depth > visit.depth > 0:
             request.meta["depth"] = visit.depth
         visit.url = request.url
-        fetch = Fetch(shard, visit, request)
+        ignored = self._plan.options.ignore_fields
+        comparison = Comparison(shard, visit, request, ignored) if shard.frontier.rounds else None
+        fetch = Fetch(shard, visit, request, comparison)
         self.fetches.begin(request, fetch)
         self.hosts.handed_out(fetch, request)
+        if comparison and self._plan.options.budget:
+            self._follow_budget()
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
         return request
+
+    def _follow_budget(self) -> None:
+        spent, frontiers = self._job.downloads(), [shard.frontier for shard in self._job.shards]
+        for frontier in frontiers:
+            if frontier.rounds:
+                frontier.rounds.follow_budget(spent)
+        if any(frontier.is_refreshing for frontier in frontiers):
+            self._refresher.start()
 
     def _waiting(self) -> int:
         here = sum(shard.frontier.waiting - shard.frontier.held_back for shard in self._job.shards)
@@ -107,7 +129,8 @@ class Dispatcher:
 
     def _has_requests_left(self) -> bool:
         return (
-            any(shard.frontier.waiting for shard in self._job.shards) or self._job.works_elsewhere()
+            any(each.frontier.waiting or each.frontier.has_reserve for each in self._job.shards)
+            or self._job.works_elsewhere()
         )
 
     def _take(self, shard: Shard, visit: Visit) -> Request | None:
@@ -149,9 +172,11 @@ class Dispatcher:
         ):
             self._hold_back(more_starts)
             return job.home, 0
-        if self._has_barrier:
+        is_holding = bool(self.hosts.outages.holds)
+        if self._has_barrier or is_holding or self._was_holding:
+            self._was_holding = is_holding
             for shard in job.shards:
-                shard.frontier.expect_starts(more_starts)
+                shard.frontier.set_conditions(expects_starts=more_starts, may_overtake=is_holding)
         shard, ticket = job.peek(self._gate)
         while not ticket and self.hosts.slow.has_refused:
             if not self.hosts.slow.lend(more_to_come=self.starts.is_flowing()):
@@ -175,7 +200,7 @@ class Dispatcher:
         self.starts.resume(idle=True)
         is_over = self.starts.finished and not self._waiting()
         if is_over and any(shard.frontier.release_last() for shard in self._job.shards):
-            self._wake()
+            self._refresher.start()  # it wakes the engine when it is done
 
     def _hold_back(self, more_starts: bool) -> None:
         """The order holds requests back. See to it that this ends."""

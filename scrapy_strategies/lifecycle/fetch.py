@@ -8,8 +8,10 @@ from time import monotonic
 from typing import Any
 
 from scrapy import Request
+from scrapy.http import Response
 
 from scrapy_strategies.graph.records import Outcome, Visit
+from scrapy_strategies.lifecycle.changes import Comparison
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.urls import without_credentials
 
@@ -19,7 +21,9 @@ logger = logging.getLogger(__name__)
 class Fetch:
     """Lives from dispatch until the items have left the pipelines, and collects the links."""
 
-    def __init__(self, shard: Shard, visit: Visit, request: Request) -> None:
+    def __init__(
+        self, shard: Shard, visit: Visit, request: Request, comparison: Comparison | None
+    ) -> None:
         self.shard = shard
         self.visit = visit
         self.outcome = Outcome(visit)
@@ -45,11 +49,26 @@ class Fetch:
         #: The page's links by the end of their href, and a sitemap's hints by URL; see links.py.
         self.anchors: dict[str, list[Any]] | None = None
         self.sitemap_entries: dict[str, tuple[object, object]] = {}
+        self.gives_lastmods = False
+        self.comparison = comparison
+        self._has_depth_limit = shard.frontier.depths is not None
         self._known: list[int] = []
         self._known_before: dict[str, int] = {}
         self._recorded = 0
 
-    def link(self, page: int, request: Request) -> None:
+    def is_too_deep(self, request: Request) -> bool:
+        """Whether Scrapy's depth middleware would have dropped a request of this page's."""
+        depths = self.shard.frontier.depths
+        if depths is None or request.dont_filter or not isinstance(self.result, Response):
+            return False
+        depth = request.meta.get("depth")
+        return type(depth) is int and depth > depths.limit
+
+    def link(self, page: int, request: Request) -> bool:
+        """Record a link, and return whether it is within the depth limit."""
+        if self._has_depth_limit and self.is_too_deep(request):
+            self.visit.too_deep.append(page)
+            return False
         if self._known:
             self.record_known(self._known_before.get(request.url, 0))
         weight = request.meta.get("link_weight")
@@ -58,6 +77,7 @@ class Fetch:
         else:
             self.visit.links.setdefault(page, _weight(weight, request))
             self.visit.weighted = True
+        return True
 
     def known_link(self, page: int) -> None:
         """Note a link to a known page, for which no request will be built."""

@@ -11,10 +11,13 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.engine import is_aborting
+from scrapy_strategies.lifecycle.changes import RestlessFields
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.hosts import Hosts
+from scrapy_strategies.lifecycle.logins import asks_for_login
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.reports import LOGIN_REQUIRED, FailureReport
 from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.lifecycle.useful_items import UsefulItems
 
@@ -34,6 +37,7 @@ class Finisher:
         pauses: Pauses,
         schedule: Callable[[Request, Request], None],
         on_progress: Callable[[Fetch], None],
+        is_saved: bool,
     ) -> None:
         self._crawler = plan.crawler
         self._ending = plan.ending
@@ -44,6 +48,8 @@ class Finisher:
         self._schedule = schedule
         self._on_progress = on_progress
         self._retries = Retries(plan.crawler.settings)
+        self.failures = FailureReport(is_saved)
+        self.restless_fields = RestlessFields()
         self._useful_items = UsefulItems(plan, fetches)
         plan.crawler.signals.connect(self._on_item_error, signals.item_error)
 
@@ -58,11 +64,18 @@ class Finisher:
             outcome.status = result.status
             if result.status < 500 and result.status != 429:
                 self._pauses.answered(fetch.slot)
-            if self._retries.is_retried(result.status):
+            if result.status == 401:
+                outcome.error = LOGIN_REQUIRED
+            elif self._retries.is_retried(result.status):
                 outcome.error = f"HTTP {result.status}"
         elif isinstance(result, Request):
             outcome.replaced, outcome.status = True, _redirect_status(request, result)
-            fetch.leaves_to = result.url if outcome.status else None
+            # A start request that is sent to a login page is how many spiders get there.
+            is_link = outcome.status and not request.meta.get("is_start_request")
+            if is_link and asks_for_login(request.url, result.url):
+                outcome.error = LOGIN_REQUIRED
+            elif outcome.status:
+                fetch.leaves_to = result.url
         elif isinstance(result, Failure):
             if isinstance(result.value, CloseSpider):
                 self.raised(request, result.value)
@@ -81,9 +94,14 @@ class Finisher:
                         await backlog.wait()
                 elif each is not None:
                     fetch.outcome.items += 1
-                    if fetch.shard.frontier.reads_outcomes:
+                    if fetch.shard.frontier.reads_outcomes and not fetch.visit.is_revisit:
                         self._useful_items.count(fetch, each)
-                    yield each
+                    if fetch.comparison is None:
+                        yield each
+                    elif fetch.comparison.is_new(each):
+                        if fetch.comparison.forget():
+                            await backlog.wait_until_saved()
+                        yield each
         except Exception as error:
             self.raised(request, error)
             raise
@@ -108,13 +126,22 @@ class Finisher:
         if fetch.interrupted or is_aborting(self._crawler):
             shard.frontier.abandon(visit)
         else:
-            if fetch.leaves_to:
-                shard.frontier.leave(visit, fetch.leaves_to)
-            shard.frontier.finish(fetch.outcome)
-            shard.close(visit.ticket)
+            self._record(fetch)
         if fetch in self._fetches.undecided:
             self._fetches.undecided.remove(fetch)
             self._on_progress(fetch)
+
+    def _record(self, fetch: Fetch) -> None:
+        shard, outcome = fetch.shard, fetch.outcome
+        if fetch.leaves_to:
+            shard.frontier.leave(fetch.visit, fetch.leaves_to)
+        is_retried = outcome.replaced and not outcome.status
+        if outcome.error:
+            self.failures.add(outcome)
+        elif fetch.comparison and not is_retried:
+            self.restless_fields.add(fetch.comparison.finish(outcome, fetch.gives_lastmods))
+        shard.frontier.finish(outcome)
+        shard.close(outcome)
 
     def _add_links(self, fetch: Fetch) -> None:
         fetch.has_links = True

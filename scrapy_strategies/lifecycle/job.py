@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.strategies.flow import fetched_share
 
 
 class Job(Protocol):
@@ -46,7 +48,11 @@ class Job(Protocol):
 class LocalJob:
     """A ``Job`` of one shard, in memory or in JOBDIR."""
 
-    def __init__(self, shard: Shard, is_resumed: bool = False) -> None:
+    def __init__(
+        self, shard: Shard, is_resumed: bool = False, read: Callable[[], State] | None = None
+    ) -> None:
+        """*read* returns the stored state, if an export needs more than is in memory."""
+        self._read = read
         self.is_resumed = self.is_logging_in = is_resumed
         self.home = shard
         self.shards = [shard]
@@ -58,7 +64,7 @@ class LocalJob:
         return self.home, self.home.peek(gate)
 
     def has_pending_requests(self) -> bool:
-        return self._frontier.waiting > 0
+        return self._frontier.waiting > 0 or self._frontier.has_reserve
 
     def waiting_starts(self) -> int:
         return self._frontier.waiting_starts
@@ -81,7 +87,7 @@ class LocalJob:
             return None
         if frontier.graph.counts["fetched"] and frontier.is_complete():
             return 1.0
-        return frontier.seeded.coverage()
+        return fetched_share(*frontier.seeded_sums())
 
     def states(self) -> list[State]:
-        return [self._frontier.state]
+        return [self._read() if self._read else self._frontier.state]

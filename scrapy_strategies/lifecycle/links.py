@@ -17,7 +17,7 @@ from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 _MOST_ALIKE = 20
 
 
-def describe(link: Link, request: Request, source: Fetch | None) -> None:
+def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: bool) -> None:
     rule = rule_of(request)
     if rule is None:
         link.callback = getattr(request.callback, "__name__", "parse")
@@ -28,7 +28,7 @@ def describe(link: Link, request: Request, source: Fetch | None) -> None:
     if source.sitemap_entries:
         priority, lastmod = source.sitemap_entries.pop(request.url, (None, None))
         link.sitemap_priority, link.lastmod = _priority(priority), _seconds(lastmod)
-    elif rule is None and isinstance(source.result, HtmlResponse):
+    elif finds_text and rule is None and isinstance(source.result, HtmlResponse):
         link.text = _anchor_text(source, source.result, request.url)
 
 
@@ -42,6 +42,7 @@ def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:
         request = make_request(loc, callback, entry, **more)
         fetch = fetches.of_result(more.get("response"))
         if fetch is not None and isinstance(request, Request):
+            fetch.gives_lastmods |= "lastmod" in entry
             fetch.sitemap_entries[request.url] = entry.get("priority"), entry.get("lastmod")
         return request
 

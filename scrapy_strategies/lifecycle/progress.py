@@ -10,6 +10,7 @@ from scrapy.utils.asyncio import create_looping_call
 from scrapy_strategies.analysis.kinds import largest_kinds
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.lifecycle.reports import round_figures, round_summary
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Progress:
                 loop.stop()
         self._update()
         self._log_kinds()
+        self._log_round()
         scorings = [shard.frontier.scoring for shard in self._job.shards]
         if any(each.unrecalled for each in scorings) and not any(
             each.recalled for each in scorings
@@ -51,14 +53,16 @@ class Progress:
             "fetched": sum(each.graph.counts["fetched"] for each in frontiers),
             "waiting": sum(each.waiting for each in frontiers),
             "sites": len(frontiers[0].graph.sites) if len(frontiers) == 1 else self._own_sites(),
+            "failed": sum(each.failures.count for each in frontiers),
             "links": sum(each.graph.counts["links"] for each in frontiers),
         }
         occasional = {
             "recomputations": sum(each.refreshes for each in frontiers),
-            "over_budget": sum(each.over_budget_count for each in frontiers),
+            "over_budget": sum(each.site_budget.over_count for each in frontiers),
             "traps": sum(len(each.guard.named) for each in frontiers if each.guard),
         }
         figures |= {name: value for name, value in occasional.items() if value}
+        figures |= round_figures(frontiers)
         coverage = self._job.coverage()
         if coverage is not None:
             figures["coverage"] = coverage
@@ -73,9 +77,15 @@ class Progress:
             lines = "".join(line.format(*kind) for kind in kinds)
             logger.info("The largest kinds of page:%s", lines, extra={"spider": self._plan.spider})
 
+    def _log_round(self) -> None:
+        rounds = self._job.home.frontier.rounds
+        if rounds:
+            figures = round_figures(shard.frontier for shard in self._job.shards)
+            logger.info("Round %s: %s", rounds.history.labels[-1], round_summary(figures))
+
     def _own_sites(self) -> int:
         """Count only the sites fetched from: a shard also knows those that it links to."""
-        return sum(shard.frontier.fetched_sites() for shard in self._job.shards)
+        return sum(shard.frontier.site_budget.sites_fetched() for shard in self._job.shards)
 
     def _log(self) -> None:
         figures = self._update()

@@ -56,8 +56,7 @@ class KnownLinks:
         page = self._find(default_key(request)[0])
         if page < 0 or self._flags[page] & _CERTAINTY != SEEN:
             return False
-        self._fetch.link(page, request)
-        self.count += 1
+        self.count += self._fetch.link(page, request)
         return True
 
     def report(self) -> None:

@@ -6,35 +6,24 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from hashlib import blake2b
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from scrapy import Request
 
+from scrapy_strategies.frontier.depths import Depths
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.frontier.tickets import START, UNSAVED
-from scrapy_strategies.graph.graph import FETCHED, FOREIGN, LOST, SEED
+from scrapy_strategies.frontier.tickets import FOR_NEXT_RUN, RESTING, START, TOO_DEEP, UNSAVED
+from scrapy_strategies.graph.graph import FAILED, FETCHED, FOREIGN, LOST, SEED
 from scrapy_strategies.graph.index import KEY_BYTES
-from scrapy_strategies.graph.records import Link, Visit
+from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.lifecycle.backlog import Backlog
+from scrapy_strategies.lifecycle.placement import Placement
+from scrapy_strategies.lifecycle.relinking import Relinker
 from scrapy_strategies.lifecycle.start_ledger import StartLedger
+from scrapy_strategies.requests.durable import DurableRequests
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.requests.store import Encoded, RequestStore
-
-
-class Placement(NamedTuple):
-    """How a request enters the frontier; see ``Frontier.add_ticket``."""
-
-    slot: str
-    priority: float
-    depth: int
-    flags: int
-    takes_turns: bool
-    paused: bool
-    #: It goes through the dupefilter, and so makes its page seen.
-    filtered: bool
-    #: No page links to it, so that it counts as a start page.
-    seeds: bool
 
 
 class Router(Protocol):
@@ -78,6 +67,10 @@ class Shard:
         self.urgent: deque[int] = deque()
         self._backlog = backlog
         self._router = router
+        self._relinker = None
+        if frontier.rounds:
+            assert isinstance(requests, DurableRequests)
+            self._relinker = Relinker(frontier, frontier.rounds, requests)
 
     def add_page(self, key: bytes, url: str, site: str, source: Visit | None) -> int:
         is_foreign = self._router is not None and self._router.is_foreign(key, site)
@@ -92,66 +85,64 @@ class Shard:
         return not self.starts.accept(page, self.starts.offer(self.index.key(page), page, request))
 
     def queue(self, link: Link, request: Request, how: Placement, is_urgent: bool = False) -> int:
-        """Make *request* wait. Return its ticket, or 0 if it has gone to another shard.
+        """Make *request* wait. Return its ticket, or 0 if it needs none in this shard.
 
         An urgent request stays in this process's memory, and goes next.
         """
-        router = self._router if self.flags[link.page] & FOREIGN else None
+        page, frontier = link.page, self.frontier
+        router = self._router if self.flags[page] & FOREIGN else None
         # This shard fetched a lost page before a crash, and only it expects that page's links.
-        must_stay = is_urgent or (router is not None and self.flags[link.page] & LOST)
+        must_stay = is_urgent or (router is not None and self.flags[page] & LOST)
         encoded = None if must_stay else self.requests.encode(request)
-        if encoded is not None:
+        is_offsite = "allow_offsite" in request.meta
+        if encoded is None:
+            ticket = self._add_unsaved(link, request, how, router, is_urgent)
+        else:
             self._backlog.size += len(encoded.data)
             if router is None:
-                return self.add(link, encoded, how)
+                return self.accept(link, encoded, how, is_offsite)
+            ticket = 0
             router.send(link, request, encoded, how)
-            return 0
-        local = how._replace(flags=how.flags | UNSAVED) if self.starts else how
-        if is_urgent or holds_browser_page(request):
-            ticket = self.add(link, request, local._replace(paused=True))
-            self.urgent.append(ticket)
-        elif router is not None and (how.filtered or how.flags & START):
-            ticket = self.add(link, request, local._replace(paused=True))
-            router.claim(link, request, ticket, how)
-        else:
-            ticket = self.add(link, request, local)
+        if how.filtered:
+            frontier.mark_seen(page, is_offsite)
+        if frontier.depths:
+            frontier.shorten(page, how.depth)
         return ticket
 
-    def add(self, link: Link, request: Request | Encoded, how: Placement) -> int:
-        """Give a request a ticket in this shard."""
-        frontier, source = self.frontier, link.source
-        slot, priority, depth, flags, takes_turns, paused, _, seeds = how
-        ticket = frontier.add_ticket(
-            link.page, slot, source, priority, depth, flags, takes_turns, paused
-        )
-        self.requests.put(ticket, request, source.ticket if source else 0)
-        if frontier.reads_links:
-            frontier.link(link)
-        if seeds:
-            frontier.seed(link.page)
-        return ticket
+    def accept(self, link: Link, request: Encoded, how: Placement, is_offsite: bool = False) -> int:
+        """Like ``queue``, for a saved request to one of this shard's own pages."""
+        page, relinker, add = link.page, self._relinker, self._add
+        ticket = relinker.accept(link, request, how, add) if relinker else add(link, request, how)
+        if how.filtered and ticket is not None:
+            self.frontier.mark_seen(page, is_offsite)
+        if self.frontier.depths:
+            self.frontier.shorten(page, how.depth)
+        return ticket or 0
 
     def peek(self, gate: Gate | None) -> int:
         ticket = self.frontier.peek(gate)
-        while self.frontier.over_budget:
-            self.skip(self.frontier.over_budget.pop())
+        over = self.frontier.site_budget.over
+        while over:
+            self.frontier.discard(over[-1])
+            self.skip(over.pop())
         return ticket
 
     def skip(self, ticket: int) -> None:
         """Leave a request out of this run. A saved one stays saved."""
-        closed = self.requests.skip(ticket)
-        if closed:
-            self._close(closed)
+        done = self.requests.skip(ticket)
+        if done:
+            self._close(done)
         else:
-            self.frontier.skip(ticket)
+            self.frontier.skip()
 
     def put_back(self, visit: Visit, request: Request) -> None:
         self.frontier.put_back(visit)
         self.requests.put_back(visit.ticket, request)
 
     def add_links(self, visit: Visit) -> None:
-        if visit.found and self.flags[visit.page] & (FETCHED | SEED) == FETCHED | SEED:
-            self._start_again(visit)
+        flags = self.flags[visit.page]
+        if visit.found and flags & FETCHED and (visit.is_revisit or flags & (SEED | FAILED)):
+            self._count_new_links(visit)
         self.frontier.add_links(visit)
         if self._router is not None:
             self._router.send_scores(visit.links, visit.depth + 1)
@@ -161,26 +152,69 @@ class Shard:
         if self._router is not None:
             self._router.send_scores([self.frontier.graph.resolve(target)], visit.depth)
 
-    def close(self, ticket: int) -> None:
+    def close(self, outcome: Outcome) -> None:
         """A request is done, and so are its items."""
-        self._close(self.requests.remove(ticket))
+        visit, rounds = outcome.visit, self.frontier.rounds
+        rest = RESTING if rounds and rounds.kept[visit.page] == visit.ticket else 0
+        if outcome.error:
+            rest = RESTING | FOR_NEXT_RUN
+        self._close(self.requests.remove(visit.ticket, rest))
 
-    def _close(self, tickets: Iterable[int]) -> None:
-        for ticket in tickets:
-            self.frontier.close(ticket)
-            if self._router is not None:
+    def _add_unsaved(
+        self, link: Link, request: Request, how: Placement, router: Router | None, is_urgent: bool
+    ) -> int:
+        local = how._replace(flags=how.flags | UNSAVED) if self.starts else how
+        if how.flags & TOO_DEEP:
+            return 0 if router else self._add(link, request, local)
+        if is_urgent or holds_browser_page(request):
+            ticket = self._add(link, request, local._replace(paused=True))
+            self.urgent.append(ticket)
+        elif router is not None and (how.filtered or how.flags & START):
+            ticket = self._add(link, request, local._replace(paused=True))
+            router.claim(link, request, ticket, how)
+        else:
+            ticket = self._add(link, request, local)
+        return ticket
+
+    def _add(self, link: Link, request: Request | Encoded, how: Placement) -> int:
+        frontier, page, source = self.frontier, link.page, link.source
+        if frontier.depths and how.filtered and frontier.depths.too_deep[page]:
+            self._drop_too_deep(frontier.depths, page)
+        ticket = frontier.add_ticket(
+            page, how.slot, source, how.priority, how.depth, how.flags, how.takes_turns, how.paused
+        )
+        if how.flags & TOO_DEEP:  # it may never be fetched, so nothing waits for it
+            self.requests.put(ticket, request)
+            return ticket
+        self.requests.put(ticket, request, source.ticket if source else 0)
+        if frontier.reads_links:
+            frontier.link(link)
+        if how.seeds:
+            frontier.seed(page)
+        return ticket
+
+    def _drop_too_deep(self, depths: Depths, page: int) -> None:
+        """A link within the limit brings its own request, as it would under Scrapy."""
+        ticket, depths.too_deep[page] = depths.too_deep[page], 0
+        self._close(self.requests.skip(ticket) or self.requests.remove(ticket))
+
+    def _close(self, done: Iterable[tuple[int, int]]) -> None:
+        for ticket, rest in done:
+            self.frontier.close(ticket, rest)
+            if self._router is not None and not rest:
                 self._router.closed(ticket)
 
-    def _start_again(self, visit: Visit) -> None:
-        """Score the new pages that a start page shows on a later fetch, as after a login.
+    def _count_new_links(self, visit: Visit) -> None:
+        """Score the new pages that a page shows on a later fetch, as after a login or a failure.
 
-        A page's links count only once, so a stand-in start page links to these. Otherwise they,
-        and all that lies behind them, would have no score.
+        A page's links count only once, so a stand-in links to these. Otherwise they, and all that
+        lies behind them, would have no score.
         """
         frontier, graph = self.frontier, self.frontier.graph
         site = graph.sites.names[graph.site[visit.page]]
         page = frontier.add_page(visit.url, site, replace(visit, found=[]))
         self.index.add(blake2b(b"\0%d" % page, digest_size=KEY_BYTES).digest(), page)
-        frontier.seed(page)
+        if visit.is_revisit or self.flags[visit.page] & SEED:
+            frontier.seed(page)
         links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}
-        frontier.add_links(replace(visit, page=page, links=links, ticket=0))
+        frontier.add_links(replace(visit, page=page, links=links, too_deep=[], ticket=0))

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scrapy import Request, Spider
 
-from scrapy_strategies.frontier.tickets import OPEN, Tickets
+from scrapy_strategies.frontier.tickets import FOR_NEXT_RUN, OPEN, Tickets
 from scrapy_strategies.graph.state import Names, State, view
 from scrapy_strategies.requests.packed import PackedRequests
+from scrapy_strategies.requests.page_record import PageRecord, record_key
 from scrapy_strategies.requests.pickled import RequestCodec
 from scrapy_strategies.requests.store import Encoded
 from scrapy_strategies.urls import without_credentials
@@ -50,6 +51,9 @@ class DurableRequests:
         self.unsaved: dict[int, int] = {}
         self._unsaved_children: Counter[int] = Counter()
         self._done_but_for_children: set[int] = set()
+        #: The flags that a ticket will rest with, once its children are done.
+        self._rests: dict[int, int] = {}
+        self._replaced: set[int] = set()
         #: Whether a request has come or gone since ``changes``.
         self.has_changes = False
 
@@ -76,6 +80,20 @@ class DurableRequests:
         if parent:
             self._unsaved_children[parent] += 1
 
+    def replace(self, ticket: int, request: Encoded) -> None:
+        if ticket not in self._added:
+            self._replaced.add(ticket)
+        self.put(ticket, request)
+
+    def record(self, page: int) -> PageRecord:
+        try:
+            return PageRecord.from_bytes(self._data(record_key(page)))
+        except KeyError:
+            return PageRecord()
+
+    def put_record(self, page: int, record: PageRecord) -> None:
+        self._added[record_key(page)] = record.to_bytes()
+
     def is_at_hand(self, ticket: int) -> bool:
         """Whether ``take`` can do without *read*."""
         return ticket in self._added or ticket in self._committing or ticket in self.unsaved
@@ -83,29 +101,31 @@ class DurableRequests:
     def take(self, ticket: int) -> Request:
         if ticket in self.unsaved:
             return self._in_memory.take(ticket)
-        data = self._added.get(ticket) or self._committing.get(ticket) or self._read(ticket)
-        return self._codec.decode(self._kinds.names[self._kind[ticket]], data)
+        return self._codec.decode(self._kinds.names[self._kind[ticket]], self._data(ticket))
 
     def put_back(self, ticket: int, request: Request) -> None:
         if ticket in self.unsaved:
             self._in_memory.put(ticket, request)
 
-    def skip(self, ticket: int) -> Sequence[int]:
+    def skip(self, ticket: int) -> Sequence[tuple[int, int]]:
         if ticket not in self.unsaved:
             return ()
         self._in_memory.take(ticket)
         return self.remove(ticket)
 
-    def remove(self, ticket: int) -> Sequence[int]:
+    def remove(self, ticket: int, rest: int = 0) -> Sequence[tuple[int, int]]:
         self.has_changes = True
+        if rest:
+            self._rests[ticket] = self._rests.get(ticket, 0) | rest
         if ticket in self._unsaved_children:
             self._done_but_for_children.add(ticket)
             return ()
-        closed = []
+        done = []
         while ticket:
-            closed.append(ticket)
-            ticket = self._forget(ticket)
-        return closed
+            rest = self._rests.pop(ticket, 0)
+            done.append((ticket, rest))
+            ticket = self._forget(ticket, rest)
+        return done
 
     def medium(self, ticket: int) -> str:
         return "memory" if ticket in self.unsaved else self._medium
@@ -114,18 +134,24 @@ class DurableRequests:
         """Return the requests added and removed. Call ``committed`` before asking again."""
         self._committing, removed = self._added, self._removed
         self._added, self._removed, self.has_changes = {}, [], False
+        self._replaced.clear()
         return self._committing, removed
 
     def committed(self) -> None:
         self._committing = {}
 
-    def _forget(self, ticket: int) -> int:
+    def _data(self, key: int) -> bytes:
+        return self._added.get(key) or self._committing.get(key) or self._read(key)
+
+    def _forget(self, ticket: int, rest: int) -> int:
         """Return the ticket's parent if that was only waiting for this one, or else 0."""
         if ticket not in self.unsaved:
-            if self._added.pop(ticket, None) is None:
+            if not rest and (self._added.pop(ticket, None) is None or ticket in self._replaced):
                 self._removed.append(ticket)
             return 0
         parent = self.unsaved.pop(ticket)
+        if parent and rest & FOR_NEXT_RUN:  # only its parent can make it again
+            self._rests[parent] = rest
         if self._unsaved_children[parent] > 1:
             self._unsaved_children[parent] -= 1
             return 0

@@ -19,7 +19,9 @@ class Encoded(NamedTuple):
 
 
 class RequestStore(Protocol):
-    """Requests by ticket. ``skip`` and ``remove`` return the tickets that can now be closed."""
+    """Requests by ticket. ``skip`` and ``remove`` return the tickets that are now done, each with
+    the flags to rest with, or 0 to be closed.
+    """
 
     def encode(self, request: Request) -> Encoded | None:
         """Return None if the request has to wait in memory."""
@@ -32,11 +34,11 @@ class RequestStore(Protocol):
 
     def put_back(self, ticket: int, request: Request) -> None: ...
 
-    def skip(self, ticket: int) -> Sequence[int]:
+    def skip(self, ticket: int) -> Sequence[tuple[int, int]]:
         """A waiting request will not be fetched in this run."""
 
-    def remove(self, ticket: int) -> Sequence[int]:
-        """A request is done."""
+    def remove(self, ticket: int, rest: int = 0) -> Sequence[tuple[int, int]]:
+        """A request is done. A store that outlasts the run keeps it if it is to *rest*."""
 
     def medium(self, ticket: int) -> str:
         """Return where a request waits, in the words of Scrapy's stats."""
@@ -61,12 +63,12 @@ class MemoryRequests:
     def put_back(self, ticket: int, request: Request) -> None:
         self._packed.put(ticket, request)
 
-    def skip(self, ticket: int) -> Sequence[int]:
+    def skip(self, ticket: int) -> Sequence[tuple[int, int]]:
         self._packed.take(ticket)
-        return (ticket,)
+        return ((ticket, 0),)
 
-    def remove(self, ticket: int) -> Sequence[int]:
-        return (ticket,)
+    def remove(self, ticket: int, rest: int = 0) -> Sequence[tuple[int, int]]:
+        return ((ticket, 0),)
 
     def medium(self, ticket: int) -> str:
         return "memory"

@@ -1,0 +1,22 @@
+"""What a shard needs to know of a request, apart from the request."""
+
+from typing import NamedTuple
+
+
+class Placement(NamedTuple):
+    """How a request enters the frontier; see ``Frontier.add_ticket``. It travels as a list."""
+
+    slot: str
+    priority: float
+    depth: int
+    flags: int
+    takes_turns: bool
+    paused: bool
+    #: It goes through the dupefilter, and so makes its page seen.
+    filtered: bool
+    #: No page links to it, so that it counts as a start page.
+    seeds: bool
+    #: In a job with rounds: a hash of what it gives its callback, and how many values that is.
+    work: int = 0
+    carries: int = 0
+    is_get: bool = True

@@ -1,0 +1,130 @@
+"""In a job with rounds, what the first request for a page in a round does to its lasting one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from zlib import crc32
+
+from scrapy import Request
+
+from scrapy_strategies.frontier.frontier import FIRST_STARTS, Frontier
+from scrapy_strategies.frontier.history import (
+    AGAIN,
+    CARRIES_DATA,
+    CONFIRMED,
+    HAS_LASTMOD,
+    IS_START,
+    NEEDS_LINK,
+    RELINKED,
+)
+from scrapy_strategies.frontier.rounds import Rounds
+from scrapy_strategies.frontier.tickets import COUNTED, FIRST, SCORED, START
+from scrapy_strategies.graph.graph import FAILED
+from scrapy_strategies.graph.records import Link
+from scrapy_strategies.lifecycle.item_values import safe_field_texts
+from scrapy_strategies.lifecycle.placement import Placement
+from scrapy_strategies.requests.durable import DurableRequests
+from scrapy_strategies.requests.page_record import PageRecord
+from scrapy_strategies.requests.store import Encoded
+
+# What Scrapy itself puts in meta tells how a page was reached, and not what it gives.
+_SCRAPYS_META = (
+    *("_", "depth", "download_", "redirect_", "retry_", "proxy", "is_start_request"),
+    *("link_text", "link_weight", "rule", "referrer_policy", "autothrottle_"),
+)
+
+
+def with_work(how: Placement, request: Request, ignored: tuple[str, ...]) -> Placement:
+    """Add a summary of what a request gives its callback."""
+    data = {
+        key: value for key, value in request.meta.items() if not str(key).startswith(_SCRAPYS_META)
+    }
+    callback = getattr(request.callback, "__name__", ""), request.meta.get("rule")
+    texts = safe_field_texts({"": [callback, request.cb_kwargs, data]}, ignored)
+    work = crc32(texts[""].encode(errors="surrogatepass"))
+    return how._replace(
+        work=work, carries=len(request.cb_kwargs) + len(data), is_get=request.method == "GET"
+    )
+
+
+class Relinker:
+    """Keeps each page's request up to date, and sees from it whether the page has changed."""
+
+    def __init__(self, frontier: Frontier, rounds: Rounds, requests: DurableRequests) -> None:
+        self._frontier = frontier
+        self._rounds = rounds
+        self._requests = requests
+        self._marks = rounds.history.marks
+
+    def accept(
+        self,
+        link: Link,
+        request: Encoded,
+        how: Placement,
+        add: Callable[[Link, Encoded, Placement], int],
+    ) -> int | None:
+        """Return the request's new ticket, or 0 if it has replaced the page's lasting request.
+
+        Return None if it has been turned down, and a later link may still replace that.
+        """
+        page, rounds, source = link.page, self._rounds, link.source
+        is_early_start = bool(how.flags & START) and rounds.count_start() <= FIRST_STARTS
+        is_lasting = self._is_lasting(page, how, is_early_start)
+        if is_lasting and rounds.kept[page]:
+            return 0 if self._replace(link, request, how, is_early_start) else None
+        ticket = add(link, request, how)
+        if is_lasting:
+            rounds.keep(page, ticket)
+            self._note(link, how, self._requests.record(page))
+            return ticket
+        is_retry = source and how.flags & COUNTED and 0 < source.ticket == rounds.kept[page]
+        if is_retry and not self._marks[page] & AGAIN:
+            rounds.keep(page, ticket)  # it takes over, so that a page never has two
+        return ticket
+
+    def _is_lasting(self, page: int, how: Placement, is_early_start: bool) -> bool:
+        """Whether a request is the one that the page is revisited with.
+
+        Any other is unfiltered, and comes again when the page that makes it is revisited. Only in
+        a long start() list do unfiltered requests last, or a budget would never reach its end.
+        """
+        marks, has_kept = self._marks[page], self._rounds.kept[page]
+        if how.filtered:
+            return not (has_kept and marks & IS_START)
+        is_late_start = how.flags & START and not is_early_start
+        return bool(is_late_start and not marks & RELINKED and (marks & IS_START or not has_kept))
+
+    def _replace(self, link: Link, request: Encoded, how: Placement, is_early_start: bool) -> bool:
+        page, rounds = link.page, self._rounds
+        record = self._requests.record(page)
+        if how.carries < record.carries and not self._frontier.graph.flags[page] & FAILED:
+            return False  # such as a link from a related product, beside the one from its list
+        has_other_work = how.work != record.work
+        has_lastmods = link.lastmod is not None and record.visited_lastmod is not None
+        has_moved = has_lastmods and link.lastmod != record.visited_lastmod
+        self._requests.replace(rounds.kept[page], request)
+        self._frontier.shorten(page, how.depth)
+        self._note(link, how, record)
+        is_unvisited = rounds.history.age(page) > 0
+        if has_moved:
+            rounds.lastmod_moved(page)
+        if is_early_start and (is_unvisited or has_other_work):
+            rounds.promote(page, FIRST, how.priority, again=has_other_work)
+        elif has_other_work or (has_moved and is_unvisited):
+            rounds.promote(page, SCORED, how.priority, again=has_other_work)
+        else:
+            if has_lastmods and is_unvisited:
+                self._marks[page] |= CONFIRMED
+            if link.lastmod is not None or not self._marks[page] & HAS_LASTMOD:
+                rounds.linked(page)
+        return True
+
+    def _note(self, link: Link, how: Placement, record: PageRecord) -> None:
+        marks = self._marks[link.page] & ~(CARRIES_DATA | NEEDS_LINK) | RELINKED
+        marks |= CARRIES_DATA * bool(how.carries) | NEEDS_LINK * (not how.is_get)
+        marks |= IS_START * (not how.filtered) | HAS_LASTMOD * (link.lastmod is not None)
+        self._marks[link.page] = marks
+        lastmod = record.lastmod if link.lastmod is None else link.lastmod
+        if (record.work, record.carries, record.lastmod) != (how.work, how.carries, lastmod):
+            record.work, record.carries, record.lastmod = how.work, how.carries, lastmod
+            self._requests.put_record(link.page, record)
