@@ -17,7 +17,7 @@ def ours(order):
 
 def start(module, job, output=subprocess.PIPE):
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
-    return subprocess.Popen(command, stdout=output, text=True)
+    return subprocess.Popen(command, stdout=output, text=True, cwd=job.get("checkout"))
 
 
 def result(process):

@@ -42,7 +42,7 @@ def settings_for(order):
     return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler", "STRATEGY_BUDGET": BUDGET}
 
 
-async def crawl(runner, settings):
+async def crawl(runner, settings, **arguments):
     """Crawl the shop, and return how many items it had given after 0, 1, 2... requests."""
     items = {}
 
@@ -56,7 +56,7 @@ async def crawl(runner, settings):
     crawler.settings.setdict(settings, "cmdline")
     crawler.signals.connect(count_response, signals.response_received)
     crawler.signals.connect(count_item, signals.item_scraped)
-    await runner.crawl(crawler)
+    await runner.crawl(crawler, **arguments)
     return [0, *accumulate(items.values())]
 
 
@@ -92,18 +92,21 @@ def plot(curves, path):
     figure.savefig(path)
 
 
+async def two_days(runner):
+    print("\nThe shop on two days, with STRATEGY_ROUND:\n")
+    for day, budget in [(1, None), (2, BUDGET)]:
+        settings = {"JOBDIR": OUTPUT / "job", "STRATEGY_ROUND": day, "STRATEGY_BUDGET": budget}
+        curve = await crawl(runner, settings, day=day)
+        print(f"Day {day}: {len(curve) - 1} requests, {curve[-1]} new or changed products")
+
+
 async def demo(settings):
     runner = AsyncCrawlerRunner(settings)
     curves = await crawl_in_every_order(runner)
-    print("\nCrawling the whole shop, for `scrapy strategies compare` to replay:\n", flush=True)
-    exports = {
-        "STRATEGY_GRAPH_EXPORT": str(OUTPUT / "shop.tsv"),
-        "STRATEGY_PAGE_EXPORT": str(OUTPUT / "pages.tsv"),
-    }
-    await crawl(runner, exports)
     plot(curves, OUTPUT / "items.png")
-    compare = ["compare", OUTPUT / "shop.tsv", "--pages", OUTPUT / "pages.tsv"]
-    compare += ["--budget", str(BUDGET), "--html", OUTPUT / "report.html"]
+    await two_days(runner)
+    print("\nThat job, as `scrapy strategies compare` replays it:\n", flush=True)
+    compare = ["compare", OUTPUT / "job", "--budget", str(BUDGET), "--html", OUTPUT / "report.html"]
     subprocess.run([sys.executable, "-m", "scrapy", "strategies", *compare], check=True)
     print(f"Plot of the real crawls: {OUTPUT / 'items.png'}")
 

@@ -39,6 +39,7 @@ def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
     }
     assert len(items) == 8
     assert items["ItemsFirst"] > 1.5 * items["Stock"]
+    assert int(re.search(r"Day 2: 200 requests, (\d+) new", done.stdout)[1]) in range(9, 21)
     assert 'SCHEDULER = "scrapy_strategies.ItemsFirstScheduler"' in done.stdout
     assert "Items per request" in (tmp_path / "demo-output/report.html").read_text()
     assert (tmp_path / "demo-output/items.png").is_file()

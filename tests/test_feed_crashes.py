@@ -117,6 +117,6 @@ def test_a_changed_scrapy_stops_the_job_before_any_page_is_done(project, web, ch
     chain(web, 5, 0)
     done = run(project, feeds, "-a", f"change={change}")
     assert done.returncode == 1
-    assert f"feed exports of Scrapy {installed.__version__}" in done.stderr
+    assert f"does not work with this Scrapy {installed.__version__}" in done.stderr
     assert run(project, {"again.jsonl": OVERWRITE}).returncode == 0
     assert pages_in(project.folder / "again.jsonl") == sorted(web.pages)

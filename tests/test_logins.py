@@ -44,7 +44,8 @@ class Members:
 
 
 def members_pages(*results):
-    return sorted({item["page"] for result in results for item in result.items} - {"login"})
+    pages = {item["page"] for result in results for item in result.items}
+    return sorted(page for page in pages if not page.startswith("login"))
 
 
 @pytest.mark.parametrize("expired", [False, True])

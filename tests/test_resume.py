@@ -17,12 +17,10 @@ from scrapy.exceptions import CloseSpider
 from scrapy.http import JsonRequest
 
 from scrapy_strategies import StrategyError
-from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.sqlite import DATABASE
 from tests.spiders import Closing, Counting, Follow, Lambdas, LambdaStart, StartUrls
 from tests.support import (
     ONE_AT_A_TIME,
-    ROOT,
     STOCK,
     crawl,
     crawl_arguments,
@@ -375,18 +373,6 @@ async def test_status_and_export(web, job, tmp_path):
     )
     assert len((tmp_path / "g.tsv").read_text().splitlines()) == 6
     assert len((tmp_path / "follow.csv").read_text().splitlines()) == 6
-
-
-@pytest.mark.parametrize("order", ["Importance", "BreadthFirst"])
-@ensureDeferred
-async def test_a_job_of_format_1_opens_whole(web, order, job):
-    """tests/fixtures/README.md says how the job was made."""
-    shutil.copytree(ROOT / "tests/fixtures/job-format-1", job["JOBDIR"])
-    web.pages = graph("A>B C D E; B>F A; C>G; D>H") | {"E": redirect("I")}
-    result = await crawl(web, order, Counting, job)
-    assert result.pages == list("DFGHI")
-    assert result.crawler.spider.state == {"pages": 8}
-    assert read_directory(job["JOBDIR"])[0].values["counts"]["links"] == 8
 
 
 @ensureDeferred

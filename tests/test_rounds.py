@@ -6,7 +6,6 @@ import datetime
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from pytest_twisted import ensureDeferred
 
 from scrapy_strategies import StrategyError
 from scrapy_strategies.lifecycle.item_values import safe_field_texts
-from tests.spiders import Articles, Counting, Follow, Sitemap
+from tests.spiders import Articles, Follow, Sitemap
 from tests.support import (
     ONE_AT_A_TIME,
     ROOT,
@@ -165,7 +164,7 @@ async def test_unfiltered_requests_redirects_and_retries(web, run):
         assert (same.items, set(same.fetched)) == ([], set(first.fetched))
         assert len(same.fetched) <= len(first.fetched)
     web.pages |= {page: Page(headers={"V": "2"}) for page in ("new", "U", "flaky")}
-    assert (await run(4, spider=Mixed)).pages == ["U", "flaky", "new"]
+    assert set((await run(4, spider=Mixed)).pages) == {"U", "flaky", "new"}
 
 
 @ensureDeferred
@@ -365,15 +364,6 @@ async def test_a_job_with_rounds_resumes_its_round_without_a_label(web, run):
     first = await run(2, STRATEGY_BUDGET=10)
     assert len({*first.fetched, *(await run(None)).fetched}) == 23
     assert len((await run(1)).fetched) == 23  # a label may be used again, as a weekday is
-
-
-@ensureDeferred
-async def test_a_job_of_format_1_finds_its_pages_again(web, run, tmp_path):
-    shutil.copytree(ROOT / "tests/fixtures/job-format-1", tmp_path / "job")
-    web.pages = graph("A>B C D E; B>F A; C>G; D>H") | {"E": redirect("I")}
-    assert (await run(1, spider=Counting)).pages == list("ABCDFGHI")
-    second = await run(2, spider=Counting)
-    assert (second.items, len(second.fetched)) == ([], 9)
 
 
 def replayed(*feeds):

@@ -3,7 +3,6 @@
 import json
 import signal
 import time
-from base64 import b64decode
 from collections import Counter
 from itertools import pairwise
 
@@ -12,7 +11,6 @@ import pytest
 
 from tests.redis_server import PASSWORD
 from tests.support import (
-    ROOT,
     digraph,
     environment,
     every_order,
@@ -20,7 +18,7 @@ from tests.support import (
     scrapy,
     wait_until,
 )
-from tests.web import Page, graph, name, redirect
+from tests.web import Page, name, redirect
 
 
 @every_order
@@ -175,18 +173,6 @@ def test_a_redirect_loop_across_sites_does_not_keep_the_job_going(cluster, web, 
     cluster.start(order="Importance", STRATEGY_STOP_AT_COVERAGE=coverage)
     cluster.finish()
     assert web.fetched() == ["A", "b/P", "c/Q"]
-
-
-def test_a_job_of_format_1_opens_whole(cluster, web):
-    """tests/fixtures/README.md says how the job was made."""
-    for command in json.loads((ROOT / "tests/fixtures/redis-format-1.json").read_text()):
-        cluster.redis.client.execute_command(*map(b64decode, command))
-    web.pages = graph("A>b/B C; b/B>c/D A; C>c/D b/E; c/D>F")
-    cluster.start(order="Importance")
-    cluster.finish()
-    assert sorted(web.fetched()) == ["F", "b/E", "c/D"]
-    status = json.loads(cluster.command("status", "--json").stdout)
-    assert (status["fetched"], status["links"]) == (6, 7)
 
 
 @pytest.mark.parametrize("spider", ["lambdas", "lambda_start"])

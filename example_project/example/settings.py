@@ -1,4 +1,4 @@
-SCHEDULER = "scrapy_strategies.ImportanceScheduler"
+SCHEDULER = "scrapy_strategies.ItemsFirstScheduler"
 
 BOT_NAME = "example"
 SPIDER_MODULES = ["example.spiders"]

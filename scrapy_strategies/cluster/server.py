@@ -180,7 +180,9 @@ class RedisJob:
         while len(renewed) < len(left) and monotonic() - began < _RENEWAL_SECONDS:
             sleep(0.05)
             passed = (monotonic() - began) * 1000
-            renewed.update(key for key in left if self.client.pttl(key) > left[key] - passed + 20)
+            for key, milliseconds in left.items():
+                if self.client.pttl(key) > max(milliseconds - passed, 0) + 20:
+                    renewed.add(key)
         return len(renewed)
 
     def _lease_keys(self) -> list[str]:

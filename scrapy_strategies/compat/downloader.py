@@ -100,7 +100,7 @@ class Downloads:
             if not has_run:
                 crash(incompatible("the downloader does not call download_request_async"))
 
-        wrapped.check = check  # type: ignore[attr-defined]  # signals hold it only weakly
+        self._check = check  # signals hold it only weakly
         signal_manager.connect(check, signals.response_downloaded)
         handlers.download_request_async = wrapped
 

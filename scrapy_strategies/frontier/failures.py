@@ -18,7 +18,7 @@ class Failures:
 
     def __init__(self, graph: Graph) -> None:
         self._flags = graph.flags
-        self._reasons = Names(graph.state, "failure_reasons")
+        self._reasons = Names(graph.state, "failure_reasons", is_exported=True)
         # Few pages fail, so they are rows of their own. A reason of 0 is a page that has recovered.
         self._rows = graph.state.columns("failures")
         self._page = self._rows.column("page", "I")

@@ -239,7 +239,7 @@ class Frontier:
                 continue
             if ticket and ordering.must_wait(ticket):
                 ticket = 0
-            if queue.revisits and (not ticket or ordering.yields_to_revisits(ticket)):
+            if queue.revisits and self._is_revisits_turn(ticket):
                 ticket = queue.peek_revisit(gate) or ticket
                 if ticket and self._set_aside(ticket):
                     continue
@@ -379,9 +379,7 @@ class Frontier:
         self._end(visit, is_refunded=is_redirect and not visit.is_succeeded)
         if outcome.error or is_redirect or not outcome.replaced:  # a retry has yet to tell
             self.failures.record(visit.page, outcome.error)
-        if (
-            visit.is_revisit
-        ):  # it is bound to show little that is new, which says nothing of its kind
+        if visit.is_revisit:  # it shows little that is new, which says nothing of its kind
             self._ordering.abandoned(visit)
         else:
             self.graph.add_fetch(visit.page, outcome.status, outcome.items)
@@ -435,6 +433,12 @@ class Frontier:
     def finish_work(self) -> None:
         while self.is_refreshing:
             self.work()
+
+    def _is_revisits_turn(self, best_other: int) -> bool:
+        assert self.rounds is not None
+        if best_other:
+            return self._ordering.yields_to_revisits(best_other)
+        return self.rounds.allows_revisit(self.in_progress)
 
     def _is_recrawl(self) -> bool:
         return self.rounds is not None and self.rounds.history.number > 1

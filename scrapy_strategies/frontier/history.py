@@ -25,6 +25,7 @@ RELINKED = 512  # its request has been replaced in this round
 CONFIRMED = 1024  # a sitemap of this round says that it has not changed
 AGAIN = 2048  # its request changed while it was being fetched
 FRESH = 4096  # its next fetch is the first attempt of a revisit
+PASSES_DATA = 8192  # its requests carry data, so it is a source of items too
 
 RESULTS = {"new": NEW, "changed": CHANGED, "unchanged": UNCHANGED, "gone": GONE}
 MOST_ROUNDS = 65_535
@@ -94,7 +95,7 @@ class History:
                 page,
                 self.number,
                 changed=changed,
-                gave_items=items > 0,
+                gave_items=items > 0 or bool(marks & PASSES_DATA),
                 new_links=new_links,
             )
         self.marks[page] = marks & ~(NEW | CHANGED | UNCHANGED | GONE) | result

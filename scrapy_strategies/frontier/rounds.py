@@ -27,6 +27,7 @@ from scrapy_strategies.frontier.tickets import (
     EXPANDED,
     FIRST,
     FOR_NEXT_RUN,
+    OPEN,
     RESTING,
     REVISIT,
     SCORED,
@@ -45,6 +46,8 @@ GONE_ROUNDS = 4
 CHECKED_SHARE, LEAST_CHECKED = 0.02, 8
 #: A site whose lastmod has hidden a change is not believed for this many rounds.
 DISTRUST_ROUNDS = 20
+#: Revisits leave so much of the budget for the new links of each request in progress.
+LEFT_FOR_LINKS = 4
 _WAKE_AT_ONCE = 2000
 
 
@@ -78,7 +81,7 @@ class Rounds:
         self._lastmod_moved = graph.site_columns.column("lastmod_moved", "H")
         self._lastmod_lied = graph.site_columns.column("lastmod_lied", "H")
         self._values: dict[str, Any] = graph.state.values.setdefault("round", {})
-        self._rescored = 0
+        self._rescored = self._spent = 0
         self._is_releasing = False
 
     @property
@@ -87,6 +90,8 @@ class Rounds:
 
     def begin(self, labels: Sequence[str]) -> None:
         """Begin the last of *labels*. The tickets must not be queued yet."""
+        if not self.history.number:
+            self._keep_open_tickets()
         self.history.add_labels(labels)
         tickets, marks = self._tickets, edit(self._marks)
         # The first link to a page in this round is no repeat, and so can replace its request.
@@ -161,7 +166,7 @@ class Rounds:
     def follow_budget(self, spent: int) -> None:
         """Called as the job's downloads go up."""
         assert self._budget is not None
-        share = spent / self._budget
+        self._spent, share = spent, spent / self._budget
         due = sum(share >= each for each in RESCORE_AT)
         if due > self._rescored and self.history.number > 1:
             self._rescored = due
@@ -174,12 +179,22 @@ class Rounds:
             1 - REVISITS_FROM
         )
 
+    def allows_revisit(self, in_progress: int) -> bool:
+        return not self._budget or in_progress * LEFT_FOR_LINKS <= self._budget - self._spent
+
     def release_reserve(self) -> bool:
         """Start to wake the reserve, if there is one."""
         if self.has_reserve and not self._is_releasing:
             self._is_releasing = True
             self._ordering.add_work(self._release())
         return self.has_reserve
+
+    def _keep_open_tickets(self) -> None:
+        """In a job that began without rounds, a seen page's open ticket becomes its lasting one."""
+        tickets = self._tickets.having(OPEN)
+        pages = view(self._tickets.page)[tickets]
+        is_seen = view(self._graph.flags)[pages] & SEEN > 0
+        edit(self.kept)[pages[is_seen]] = tickets[is_seen]
 
     def _resting_pages(self) -> NDArray[np.intp]:
         """Return the pages that can be revisited without a link, and were not in this round."""

@@ -151,8 +151,8 @@ class Blob:
 class Names(dict[str, int]):
     """Numbers for strings, in order of first use. Looking a new one up gives it the next."""
 
-    def __init__(self, state: State, name: str) -> None:
-        self._blob, self._saved = Blob(state, name), state.saved
+    def __init__(self, state: State, name: str, *, is_exported: bool = False) -> None:
+        self._blob, self._saved = Blob(state, name), state.saved or is_exported
         self.names: list[str] = [
             line.decode("unicode_escape") for line in self._blob.read().splitlines()
         ]

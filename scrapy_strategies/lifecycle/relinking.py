@@ -15,6 +15,7 @@ from scrapy_strategies.frontier.history import (
     HAS_LASTMOD,
     IS_START,
     NEEDS_LINK,
+    PASSES_DATA,
     RELINKED,
 )
 from scrapy_strategies.frontier.rounds import Rounds
@@ -69,6 +70,8 @@ class Relinker:
         """
         page, rounds, source = link.page, self._rounds, link.source
         is_early_start = bool(how.flags & START) and rounds.count_start() <= FIRST_STARTS
+        if source and how.carries:
+            self._marks[source.page] |= PASSES_DATA
         is_lasting = self._is_lasting(page, how, is_early_start)
         if is_lasting and rounds.kept[page]:
             return 0 if self._replace(link, request, how, is_early_start) else None
@@ -99,7 +102,7 @@ class Relinker:
         record = self._requests.record(page)
         if how.carries < record.carries and not self._frontier.graph.flags[page] & FAILED:
             return False  # such as a link from a related product, beside the one from its list
-        has_other_work = how.work != record.work
+        has_other_work = record.work not in (0, how.work)  # 0 if it was queued before any round
         has_lastmods = link.lastmod is not None and record.visited_lastmod is not None
         has_moved = has_lastmods and link.lastmod != record.visited_lastmod
         self._requests.replace(rounds.kept[page], request)
