@@ -15,9 +15,9 @@ def ours(order):
     return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler"}
 
 
-def start(module, job, output=subprocess.PIPE):
+def start(module, job, output=subprocess.PIPE, checkout=None):
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
-    return subprocess.Popen(command, stdout=output, text=True, cwd=job.get("checkout"))
+    return subprocess.Popen(command, stdout=output, text=True, cwd=checkout)
 
 
 def result(process):

@@ -28,7 +28,8 @@ class Contender:
         self.progress, self.output = Path(folder, "progress"), Path(folder, "output")
         self.progress.touch()
         with self.output.open("w") as output:
-            self.process = start(module, job | {"progress": str(self.progress)}, output)
+            job = job | {"progress": str(self.progress)}
+            self.process = start(module, job, output, job.get("checkout"))
         self.process.send_signal(signal.SIGSTOP)
         self.marks = b""
         #: When it had made how many steps, by its own clock, which starts at its first.

@@ -8,7 +8,7 @@ from statistics import fmean
 from urllib.parse import urlsplit
 
 from benchmarks import history
-from benchmarks.harness import heading, ours, row
+from benchmarks.harness import ORDERS, heading, ours, row
 from benchmarks.queues import probe
 from tests.support import crawl_arguments, scrapy
 from tests.web import Page, Web, name
@@ -97,10 +97,9 @@ def disk_growth(size=500, rounds=50):
 
 
 def size(pages=1_000_000):
-    orders = ["ItemsFirst", "Importance", "BreadthFirst"]
-    heading("A million known pages", orders)
+    heading("A million known pages")
     runs = []
-    for order in orders:
+    for order in ORDERS:
         with tempfile.TemporaryDirectory(dir=Path(__file__).parent) as folder:
 
             def saved(job, label, order=order, folder=folder):

@@ -167,6 +167,52 @@ async def test_unfiltered_requests_redirects_and_retries(web, run):
     assert set((await run(4, spider=Mixed)).pages) == {"U", "flaky", "new"}
 
 
+class Offers(Follow):
+    """The page `list` passes its words on to the page `offer`."""
+
+    unfiltered = False
+
+    async def start(self):
+        for page in self.begin.split(","):
+            yield scrapy_module.Request(url(page), dont_filter=True)
+
+    def parse(self, response):
+        if name(response.url) == "list":
+            words = dict.fromkeys(response.text.split(), 1)
+            yield response.follow("offer", self.offer, cb_kwargs=words, dont_filter=self.unfiltered)
+
+    def offer(self, response, **words):
+        yield {"page": " ".join([*words, response.text])}
+
+
+@ensureDeferred
+async def test_a_link_may_come_to_carry_fewer_values(web, run):
+    for label, words in enumerate(["price sale", "price"]):
+        web.pages = {"list": Page(body=words), "offer": Page(body="x")}
+        assert (await run(label, spider=Offers, arguments={"begin": "list"})).pages == [
+            f"{words} x"
+        ]
+
+
+@ensureDeferred
+async def test_a_start_page_is_also_revisited_with_its_other_callback(web, run):
+    for text in "xy":
+        web.pages = {"list": Page(body="price"), "offer": Page(body=text)}
+        result = await run(text, spider=Offers, arguments={"begin": "offer,list"}, **ONE_AT_A_TIME)
+        assert result.pages == [f"price {text}"]
+
+
+@ensureDeferred
+async def test_a_left_over_unfiltered_request_does_not_have_the_last_word(web, run):
+    arguments, pages = {"begin": "list", "unfiltered": True}, []
+    for label, (words, budget) in enumerate([("ten", None), ("twelve", 1), ("ten", None)]):
+        web.pages = {"list": Page(body=words), "offer": Page(body="x")}
+        settings = {"STRATEGY_BUDGET": budget, **ONE_AT_A_TIME}
+        result = await run(label, "BreadthFirst", Offers, arguments, **settings)
+        pages += [item["page"] for item in result.items]
+    assert pages[-1] == "ten x"
+
+
 @ensureDeferred
 async def test_only_the_changed_items_of_a_list_go_on(web, run):
     class Rows(Follow):
@@ -321,6 +367,18 @@ async def test_a_sitemap_whose_lastmod_stands_still_hides_no_change_for_good(
         site.lastmods[0] = label * some_move
         hidden -= set((await run(label, spider=Versions, STRATEGY_BUDGET=budget)).pages)
     assert hidden == set()
+
+
+@pytest.mark.parametrize("status", [403, 404])
+@ensureDeferred
+async def test_a_passing_refusal_does_not_use_up_a_new_lastmod(web, run, status):
+    site = Mapped(web, 100)
+    await run(1, spider=Versions)
+    site.versions[50] = site.lastmods[50] = 1
+    web.pages = lambda page: Page(status=status) if page == "50" else site(page)
+    await run(2, spider=Versions)
+    web.pages = site
+    assert (await run(3, spider=Versions)).pages == ["50"]
 
 
 @ensureDeferred

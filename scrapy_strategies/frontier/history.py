@@ -26,6 +26,7 @@ CONFIRMED = 1024  # a sitemap of this round says that it has not changed
 AGAIN = 2048  # its request changed while it was being fetched
 FRESH = 4096  # its next fetch is the first attempt of a revisit
 PASSES_DATA = 8192  # its requests carry data, so it is a source of items too
+HAS_RUN = 16384  # its lasting request, and not just an unfiltered one, was fetched in this round
 
 RESULTS = {"new": NEW, "changed": CHANGED, "unchanged": UNCHANGED, "gone": GONE}
 MOST_ROUNDS = 65_535

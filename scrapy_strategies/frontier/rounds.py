@@ -15,6 +15,7 @@ from scrapy_strategies.frontier.history import (
     FRESH,
     GONE,
     HAS_LASTMOD,
+    HAS_RUN,
     IS_SITEMAP,
     NEEDS_LINK,
     RELINKED,
@@ -96,7 +97,7 @@ class Rounds:
         tickets, marks = self._tickets, edit(self._marks)
         # The first link to a page in this round is no repeat, and so can replace its request.
         edit(self._graph.flags)[:] &= ~np.uint8(SEEN)
-        marks &= ~np.uint16(RELINKED | CONFIRMED | AGAIN)
+        marks &= ~np.uint16(RELINKED | CONFIRMED | AGAIN | HAS_RUN)
         self._graph.counts.update(starts=0, downloads=0)
         pages = self._resting_pages()
         is_reserved = (
@@ -124,6 +125,7 @@ class Rounds:
 
     def rested(self, page: int) -> None:
         """A page's lasting ticket has been fetched."""
+        self._marks[page] |= HAS_RUN
         if self._marks[page] & AGAIN:
             self._marks[page] &= ~AGAIN
             self.promote(page, SCORED, 0)
@@ -148,7 +150,7 @@ class Rounds:
         """A page is still linked in this round, so a revisit that waited for that is due."""
         marks, history = self._marks[page], self.history
         flags = self._tickets.flags[self.kept[page]]
-        if flags & (RESTING | FOR_NEXT_RUN) != RESTING or not history.age(page):
+        if flags & (RESTING | FOR_NEXT_RUN) != RESTING or marks & HAS_RUN:
             return
         if marks & CONFIRMED or (marks & GONE and self._budget and history.age(page) < GONE_ROUNDS):
             return
@@ -198,10 +200,9 @@ class Rounds:
 
     def _resting_pages(self) -> NDArray[np.intp]:
         """Return the pages that can be revisited without a link, and were not in this round."""
-        kept, history = view(self.kept), self.history
-        is_resting = view(self._tickets.flags)[kept] & (RESTING | FOR_NEXT_RUN) == RESTING
-        is_due = view(history.last_visit) < history.number
-        return np.flatnonzero(is_resting & is_due & (view(self._marks) & (GONE | NEEDS_LINK) == 0))
+        flags = view(self._tickets.flags)[view(self.kept)]
+        is_due = view(self._marks) & (GONE | NEEDS_LINK | HAS_RUN) == 0
+        return np.flatnonzero((flags & (RESTING | FOR_NEXT_RUN) == RESTING) & is_due)
 
     def _release(self) -> Iterator[None]:
         pages = self._resting_pages()
@@ -224,7 +225,8 @@ class Rounds:
         for start in range(0, len(pages), _WAKE_AT_ONCE):
             some = slice(start, start + _WAKE_AT_ONCE)
             for page, score in zip(pages[some].tolist(), scores[some].tolist(), strict=True):
-                if self._tickets.flags[self.kept[page]] & RESTING and self.history.age(page):
+                is_resting = self._tickets.flags[self.kept[page]] & RESTING
+                if is_resting and not self._marks[page] & HAS_RUN:
                     self._revisit(page, score)
             self._ordering.queue_staged()
             yield

@@ -158,7 +158,8 @@ class Admitter:
         )
         link = Link(page, request.url, source.visit if source else None)
         if frontier.rounds:
-            how = with_work(how, request, self._ignored_fields)
+            maker = source.comparison.callback_hash if source and source.comparison else 0
+            how = with_work(how, request, maker, self._ignored_fields)
         if frontier.reads_links or frontier.rounds:
             describe(link, request, source, finds_text=frontier.reads_link_texts)
         is_login = self._logins.includes(request, source, is_start)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 from zlib import crc32
@@ -13,6 +14,7 @@ from scrapy import Request
 from scrapy_strategies.frontier.history import CONFIRMED, FRESH, IS_SITEMAP
 from scrapy_strategies.graph.records import Outcome, Visit
 from scrapy_strategies.lifecycle.item_values import safe_field_texts
+from scrapy_strategies.lifecycle.relinking import callback_of
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.durable import DurableRequests
 
@@ -35,6 +37,7 @@ class Comparison:
         self._requests = requests
         self._page = page = visit.page
         self._ignored = ignored
+        self.callback_hash = crc32(repr(callback_of(request)).encode())
         if self._history.marks[page] & FRESH and rounds.kept[page] == visit.ticket:
             self._history.marks[page] &= ~FRESH
             request.meta.pop("retry_times", None)  # those were another round's
@@ -43,10 +46,13 @@ class Comparison:
         if request.dont_filter:
             work = {"": [getattr(request.callback, "__name__", ""), request.cb_kwargs]}
             self._key = _hash(safe_field_texts(work, ignored)[""])
-        self._before = set(self._delivered().get(self._key, [0])[1:])
         self._hashes: dict[str, None] = {}
         self._fields: Counter[str] = Counter()
         self._has_forgotten = False
+
+    @cached_property
+    def _before(self) -> set[str]:
+        return set(self._delivered().get(self._key, [0])[1:])
 
     def is_new(self, item: Any) -> bool:
         texts = sorted(safe_field_texts(item, self._ignored).items())
@@ -63,13 +69,18 @@ class Comparison:
         After a crash, the feed may hold an item that the job does not know of. If the page then
         changed back, its old item would seem to be delivered, and the feed would stay wrong.
         """
-        if self._has_forgotten or not self._before:
+        if self._has_forgotten or not (self._before or self._key):
             return False
         self._has_forgotten = True
-        record = self._requests.record(self._page)
-        record.delivered.pop(self._key, None)
-        self._requests.put_record(self._page, record)
-        return True
+        record, now = self._requests.record(self._page), self._history.number
+        # An unfiltered request with new values may supersede what earlier ones have delivered.
+        earlier = [key for key, each in record.delivered.items() if key and each[0] < now]
+        outdated = [self._key] if self._before else earlier
+        for key in outdated:
+            record.delivered.pop(key, None)
+        if outdated:
+            self._requests.put_record(self._page, record)
+        return bool(outdated)
 
     def finish(self, outcome: Outcome, is_sitemap: bool) -> dict[str, bool]:
         """Record a fetch that has not failed. Return, where known, which fields have changed."""
@@ -89,7 +100,8 @@ class Comparison:
         }
         record.delivered = self._delivered() | {self._key: [history.number, *self._hashes]}
         record.status, record.items, record.fields = outcome.status, outcome.items, fields
-        record.links_hash, record.visited_lastmod = links_hash, record.lastmod
+        record.links_hash = links_hash
+        record.visited_lastmod = record.lastmod if 0 < outcome.status < 400 else None
         self._requests.put_record(page, record)
         history.marks[page] = history.marks[page] & ~IS_SITEMAP | IS_SITEMAP * is_sitemap
         history.record(

@@ -20,3 +20,5 @@ class Placement(NamedTuple):
     work: int = 0
     carries: int = 0
     is_get: bool = True
+    #: A hash of the callback that has made it.
+    maker: int = 0

@@ -12,7 +12,9 @@ from scrapy_strategies.frontier.history import (
     AGAIN,
     CARRIES_DATA,
     CONFIRMED,
+    GONE,
     HAS_LASTMOD,
+    HAS_RUN,
     IS_START,
     NEEDS_LINK,
     PASSES_DATA,
@@ -29,22 +31,30 @@ from scrapy_strategies.requests.page_record import PageRecord
 from scrapy_strategies.requests.store import Encoded
 
 # What Scrapy itself puts in meta tells how a page was reached, and not what it gives.
-_SCRAPYS_META = (
-    *("_", "depth", "download_", "redirect_", "retry_", "proxy", "is_start_request"),
-    *("link_text", "link_weight", "rule", "referrer_policy", "autothrottle_"),
-)
+_SCRAPYS_META = {
+    *("depth", "download_latency", "download_slot", "download_timeout", "is_start_request"),
+    *("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls", "retry_times"),
+    *("link_text", "link_weight", "proxy", "referrer_policy", "rule"),
+}
 
 
-def with_work(how: Placement, request: Request, ignored: tuple[str, ...]) -> Placement:
+def callback_of(request: Request) -> tuple[str, object]:
+    return getattr(request.callback, "__name__", ""), request.meta.get("rule")
+
+
+def with_work(how: Placement, request: Request, maker: int, ignored: tuple[str, ...]) -> Placement:
     """Add a summary of what a request gives its callback."""
     data = {
-        key: value for key, value in request.meta.items() if not str(key).startswith(_SCRAPYS_META)
+        key: value
+        for key, value in request.meta.items()
+        if key not in _SCRAPYS_META and not str(key).startswith("_")
     }
-    callback = getattr(request.callback, "__name__", ""), request.meta.get("rule")
-    texts = safe_field_texts({"": [callback, request.cb_kwargs, data]}, ignored)
-    work = crc32(texts[""].encode(errors="surrogatepass"))
+    texts = safe_field_texts({"": [callback_of(request), request.cb_kwargs, data]}, ignored)
     return how._replace(
-        work=work, carries=len(request.cb_kwargs) + len(data), is_get=request.method == "GET"
+        work=crc32(texts[""].encode(errors="surrogatepass")),
+        carries=len(request.cb_kwargs) + len(data),
+        is_get=request.method == "GET",
+        maker=maker,
     )
 
 
@@ -100,7 +110,8 @@ class Relinker:
     def _replace(self, link: Link, request: Encoded, how: Placement, is_early_start: bool) -> bool:
         page, rounds = link.page, self._rounds
         record = self._requests.record(page)
-        if how.carries < record.carries and not self._frontier.graph.flags[page] & FAILED:
+        is_poorer = how.carries < record.carries and how.maker != record.maker
+        if is_poorer and not self._frontier.graph.flags[page] & FAILED:
             return False  # such as a link from a related product, beside the one from its list
         has_other_work = record.work not in (0, how.work)  # 0 if it was queued before any round
         has_lastmods = link.lastmod is not None and record.visited_lastmod is not None
@@ -108,7 +119,7 @@ class Relinker:
         self._requests.replace(rounds.kept[page], request)
         self._frontier.shorten(page, how.depth)
         self._note(link, how, record)
-        is_unvisited = rounds.history.age(page) > 0
+        is_unvisited = not self._marks[page] & HAS_RUN
         if has_moved:
             rounds.lastmod_moved(page)
         if is_early_start and (is_unvisited or has_other_work):
@@ -118,7 +129,7 @@ class Relinker:
         else:
             if has_lastmods and is_unvisited:
                 self._marks[page] |= CONFIRMED
-            if link.lastmod is not None or not self._marks[page] & HAS_LASTMOD:
+            if link.lastmod is not None or self._marks[page] & (HAS_LASTMOD | GONE) != HAS_LASTMOD:
                 rounds.linked(page)
         return True
 
@@ -128,6 +139,7 @@ class Relinker:
         marks |= IS_START * (not how.filtered) | HAS_LASTMOD * (link.lastmod is not None)
         self._marks[link.page] = marks
         lastmod = record.lastmod if link.lastmod is None else link.lastmod
-        if (record.work, record.carries, record.lastmod) != (how.work, how.carries, lastmod):
-            record.work, record.carries, record.lastmod = how.work, how.carries, lastmod
+        values = how.work, how.carries, how.maker if how.carries else 0, lastmod
+        if (record.work, record.carries, record.maker, record.lastmod) != values:
+            record.work, record.carries, record.maker, record.lastmod = values
             self._requests.put_record(link.page, record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
 from time import monotonic
@@ -31,7 +32,8 @@ class SlowHosts:
         #: The downloads in progress that may be slow, oldest first, and when each began.
         self._doubtful: dict[Fetch, float] = {}
         self._being_tried: set[str] = set()
-        self._refused: dict[str, None] = {}
+        #: Untried slots are at the front, since most will turn out to be quick.
+        self._refused: OrderedDict[str, None] = OrderedDict()
         self._lent: set[str] = set()
         #: The last two quick slots that got a request, and when.
         self._last_quick = self._other_quick = "", float("-inf")
@@ -40,12 +42,14 @@ class SlowHosts:
         seconds = self._seconds.get(slot)
         if not self._concurrency or (seconds is not None and seconds < self._slow_seconds):
             return True
-        if seconds is None and slot not in self._being_tried:
+        is_untried = seconds is None and slot not in self._being_tried
+        if is_untried:
             is_allowed = slot in self._lent or not self._half_is_overdue()
         else:
             is_allowed = len(self._doubtful) * 4 < self._concurrency or slot in self._lent
         if not is_allowed:
             self._refused[slot] = None
+            self._refused.move_to_end(slot, last=not is_untried)
         return is_allowed
 
     def lend(self, more_to_come: bool) -> bool:

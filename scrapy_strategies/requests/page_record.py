@@ -14,6 +14,8 @@ class PageRecord:
     #: A hash of what the page's request gives its callback, and how many values that is.
     work: int = 0
     carries: int = 0
+    #: A hash of the callback that has made that request.
+    maker: int = 0
     #: The sitemap's last lastmod for the page, and the one that it had at its last visit.
     lastmod: float | None = None
     visited_lastmod: float | None = None
