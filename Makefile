@@ -18,6 +18,7 @@ demo: $(READY)
 	$(BIN)/python example_project/demo.py
 
 test: $(READY)-dev
+	$(BIN)/python -m compileall -q scrapy_strategies tests
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 lint: $(READY)-dev

@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from compileall import compile_dir
+from functools import cache
+from pathlib import Path
 
 EVERY_ORDER = "DepthFirst BreadthFirst PartialPageRank Opic LargeSiteFirst Importance ItemsFirst"
 ORDERS = (os.environ.get("ORDERS") or EVERY_ORDER).split()
@@ -15,7 +18,14 @@ def ours(order):
     return {"SCHEDULER": f"scrapy_strategies.{order}Scheduler"}
 
 
+@cache
+def compile_package(checkout):
+    """As pip does for Scrapy. Under PYTHONDONTWRITEBYTECODE, each run would compile ours anew."""
+    compile_dir(Path(checkout or Path(__file__).parent.parent, "scrapy_strategies"), quiet=1)
+
+
 def start(module, job, output=subprocess.PIPE, checkout=None):
+    compile_package(checkout)
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
     return subprocess.Popen(command, stdout=output, text=True, cwd=checkout)
 

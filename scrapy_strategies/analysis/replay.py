@@ -13,7 +13,7 @@ from scrapy_strategies.frontier.tickets import COUNTED, START
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.urls import host_of_name, site_of
+from scrapy_strategies.urls import site_of
 
 _REDIRECT_PRIORITY = 2
 
@@ -39,7 +39,7 @@ class Replay:
         if not (options.trap_guard or (options.trap_guard is None and strategy.guards_traps)):
             options = replace(options, trap_guard=False)  # nobody is there to be warned
         self.frontier = Frontier(strategy, options, prior=prior)
-        self._web = web
+        self._web, self._hosts = web, web.hosts
         self._options = options
         self._concurrency, self._per_host = concurrency, per_host
         self._delay, self._latency = delay, latency
@@ -130,7 +130,7 @@ class Replay:
 
     def _add_page(self, page: int, source: Visit | None) -> int:
         url = self._web.urls[page]
-        site = site_of(host_of_name(url), self._options.site)
+        site = site_of(self._hosts[page], self._options.site)
         number = self._number[page] = self.frontier.add_page(url, site, source)
         self._page.append(page)
         return number
@@ -140,6 +140,6 @@ class Replay:
     ) -> None:
         url, number = self._web.urls[page], self._number[page]
         depth = source.depth + (not priority) if source else 0
-        self.frontier.add_ticket(number, host_of_name(url), source, priority, depth, flags)
+        self.frontier.add_ticket(number, self._hosts[page], source, priority, depth, flags)
         if self.frontier.reads_links:
             self.frontier.link(Link(number, url, source, text))

@@ -25,6 +25,8 @@ class _Ranking:
         self._heap: list[tuple[Standing, int]] = []
 
     def put(self, group: int, standing: Standing) -> None:
+        if self.standings.get(group) == standing:
+            return
         self.standings[group] = standing
         heappush(self._heap, (standing, group))
         if len(self._heap) > 2 * len(self.standings) + 16:

@@ -176,9 +176,10 @@ class Ordering:
             self._group_scores.update_in_turn()
 
     def refresh_if_due(self) -> None:
-        due = self._scoring.due() if self.refresh is None else []
-        if due:
-            self.refresh = self._refresh(due)
+        if self._scoring.recomputing and self.refresh is None:
+            due = [each for each in self._scoring.recomputing if each.refresh_due()]
+            if due:
+                self.refresh = self._refresh(due)
 
     def add_work(self, steps: Iterator[None]) -> None:
         self.refresh = steps if self.refresh is None else chain(self.refresh, steps)

@@ -77,8 +77,10 @@ class SlotQueue:
 
     def push(self, ticket: int) -> None:
         tickets = self._tickets
-        key = tickets.place[ticket] = tickets.key(ticket)
-        self._insert(tickets.slot[ticket], key)
+        key = tickets.key(ticket)
+        if key != tickets.place[ticket]:
+            tickets.place[ticket] = key
+            self._insert(tickets.slot[ticket], key)
 
     def push_sorted(self, tickets: list[int]) -> None:
         if len(tickets) < 8:

@@ -77,6 +77,10 @@ class Scoring:
         if _adds_coverage(strategy, options):
             self._all.append(SeededRank(graph, options))
         self.seeded = self._all[-1] if isinstance(self._all[-1], SeededRank) else None
+        #: Those that recompute their scores now and then.
+        self.recomputing = [
+            each for each in self._all if type(each).refresh_due is not Strategy.refresh_due
+        ]
         if replay:
             self._replay()
 
@@ -131,9 +135,6 @@ class Scoring:
             if linked or each.needs_links:
                 each.receive(page, share)
         self._save(page)
-
-    def due(self) -> list[Strategy]:
-        return [each for each in self._all if each.refresh_due()]
 
     def refresh(self, strategies: list[Strategy]) -> Iterator[None]:
         for each in strategies:

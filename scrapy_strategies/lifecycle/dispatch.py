@@ -237,4 +237,5 @@ class Dispatcher:
         target = self._plan.options.stop_at_coverage
         if target and self.starts.finished and (self._job.coverage() or 0) >= target:
             self._plan.ending.stop("coverage_reached")
-        self._wake()
+        if self._is_exact or self._has_barrier:  # no other order waits for a page's links
+            self._wake()

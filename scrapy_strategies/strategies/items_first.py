@@ -88,6 +88,11 @@ class ItemsFirst(GroupedStrategy, Importance):
             return _score(rate * TRAP_FACTOR) - 1
         return _score(rate)
 
+    def refresh_due(self) -> bool:
+        """Ranks only break ties here, and sorting anew costs much for each site's groups."""
+        since: int = self.graph.counts["fetched"] - self.memory.get("seeded_at", 0)
+        return since >= len(self.graph.sites) // 2 and super().refresh_due()
+
     def dispatched(self, visit: Visit) -> None:
         nodes = self._in_progress[visit] = self._link_and_kind(self.groups[visit.page])
         for node in nodes:
