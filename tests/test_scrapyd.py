@@ -39,8 +39,8 @@ class Scrapyd:
         except OSError:
             return False
 
-    def schedule(self, job, url, order, delay=0):
-        settings = [f"SCHEDULER={scheduler(order)}", f"DOWNLOAD_DELAY={delay}"]
+    def schedule(self, job, url, order, *settings):
+        settings = [f"SCHEDULER={scheduler(order)}", "DOWNLOAD_DELAY=0", *settings]
         form = [("spider", "site"), ("jobid", job), ("url", url)]
         self.call("schedule", *form, *(("setting", each) for each in settings))
 
@@ -90,7 +90,7 @@ def test_each_order_runs_and_a_cancelled_job_resumes(scrapyd, web):
         )
 
     web.hits.clear()
-    scrapyd.schedule("long", start, "Opic", delay=0.2)
+    scrapyd.schedule("long", start, "Opic", "DOWNLOAD_DELAY=0.2")
     wait_until(lambda: len(web.hits) > 6)
     scrapyd.call("cancel", ("job", "long"))
     scrapyd.wait()
@@ -98,3 +98,21 @@ def test_each_order_runs_and_a_cancelled_job_resumes(scrapyd, web):
     scrapyd.schedule("long", start, "Opic")
     scrapyd.wait()
     assert sorted(scrapyd.urls("long")) == expected
+
+
+def test_a_job_that_is_scheduled_again_with_a_new_round_adds_only_changes(scrapyd, web):
+    titles = dict.fromkeys(range(PAGES), "old")
+
+    def page(address):
+        number = int(address.rpartition("/")[2])
+        links = "".join(f'<a href="/{n}"></a>' for n in titles) if number == 0 else ""
+        return Page(body=f"<title>{titles[number]}</title>{links}")
+
+    web.pages = page
+    for label in ("monday", "tuesday"):
+        scrapyd.schedule("nightly", f"{web.address}/0", "ItemsFirst", f"STRATEGY_ROUND={label}")
+        scrapyd.wait()
+        titles |= {7: "changed", PAGES: "new"}
+    urls = scrapyd.urls("nightly")
+    assert sorted(urls[:PAGES]) == sorted(f"{web.address}/{n}" for n in range(PAGES))
+    assert sorted(urls[PAGES:]) == sorted(f"{web.address}/{n}" for n in (7, PAGES))

@@ -117,6 +117,15 @@ async def test_importance_guards_by_default_and_the_classic_orders_warn_once(web
 
 
 @ensureDeferred
+async def test_dead_ends_are_no_reason_to_warn(web, caplog):
+    products = [f"shop/p/item-{number}" for number in range(100)]
+    web.pages = {"A": products} | {each: [f"{each}/reviews"] for each in products}
+    result = await crawl(web, "DepthFirst", settings=ONE_AT_A_TIME)
+    assert len(result.fetched) == 201
+    assert "seems to be in a trap" not in caplog.text
+
+
+@ensureDeferred
 async def test_redirects_do_not_hide_a_trap(web):
     web.pages = redirected_calendar
     fetched = (await crawl(web, "DepthFirst", settings=GUARD | BUDGET | ONE_AT_A_TIME)).fetched

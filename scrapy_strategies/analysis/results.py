@@ -53,7 +53,10 @@ class Comparison:
                 '"Top 1% at" is the mean fetch position of the top pages by PageRank.',
             ]
         knowledge = "items" if self.items else "PageRank"
-        return [*lines, f"The oracle knows every page's {knowledge} in advance."]
+        return [
+            *lines,
+            f"The oracle knows every page's {knowledge}, and picks greedily.",
+        ]
 
     def advice(self) -> list[tuple[str, str]]:
         """Return reasons, each with its line of settings."""

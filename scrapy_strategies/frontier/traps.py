@@ -74,7 +74,7 @@ class TrapGuard:
         totals["giving"] += items > 0
         totals["repeating"] += bool(outcome and outcome.items and not items)
         own = self._families.of_page[visit.page]
-        if (not self._only_warns or self._watches(own)) and visit.found:
+        if visit.found and (not self._only_warns or self._watches(own)):
             visit.leads_on = self._sort_links(visit, own, items)
 
     def judge(self, outcome: Outcome) -> int:
@@ -159,7 +159,7 @@ class TrapGuard:
             logger.log(level, "Suspected trap (%s): postponing pages like %s", description, kind)
 
     def _watches(self, family: int) -> bool:
-        """Warn once, and say whether a page of *family* is worth a look."""
+        """Warn once, and say whether a page of *family* that has new links is worth a look."""
         if self._families.is_suspected(family):
             self._fetched_suspects += 1
             if self._fetched_suspects == WARN_AFTER:
