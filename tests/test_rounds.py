@@ -415,3 +415,18 @@ def test_workers_share_rounds(cluster, web):
     assert len(web.hits) == 67 + 69
     status = json.loads(cluster.command("status", "--json").stdout)
     assert (status["round"]["new"], status["round"]["changed"]) == (2, 2)
+
+
+@pytest.mark.parametrize(("workers", "shard_by"), [(1, "site"), (2, "url")])
+def test_workers_find_new_pages_before_they_spend_the_budget_on_revisits(
+    cluster, web, workers, shard_by
+):
+    site = News(web, 300, hosts=12)
+    settings = {"spider": "articles", "STRATEGY_SHARD_BY": shard_by}
+    cluster.start(STRATEGY_ROUND=1, **settings).wait(60)
+    site.add(8)
+    web.hits.clear()
+    cluster.start(workers, STRATEGY_ROUND=2, STRATEGY_BUDGET=60, **settings)
+    assert [each.wait(60) for each in cluster.workers] == [0] * (workers + 1)
+    assert name(web.hits[0].url) == "A"
+    assert len(cluster.pages()) == 308

@@ -12,6 +12,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_strategies.checkpoint.snapshot import read_state
 from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
+from scrapy_strategies.cluster.revisit_pace import RevisitPace
 from scrapy_strategies.cluster.server import may_pass
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
@@ -51,6 +52,8 @@ class SharedJob:
         #: What the commit that is being written counts.
         self.unsent_starts = self.unsent_downloads = 0
         self._is_loading = self._is_reading = False
+        budget = plan.options.budget
+        self._pace = RevisitPace(budget) if budget and len(joined.labels) > 1 else None
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         best, best_ticket, best_standing = self.private, 0, None
@@ -62,12 +65,24 @@ class SharedJob:
                 ticket = each.shard.peek(gate)
                 if ticket and (best_standing is None or frontier.standing(ticket) < best_standing):
                     best, best_ticket, best_standing = each, ticket, frontier.standing(ticket)
+        if best_ticket and best.frontier.is_revisit(best_ticket) and not self.allows_revisit():
+            return self.home, 0
         if best_ticket and not best.can_take(best_ticket):
             if not self._is_reading:
                 self._is_reading = True
                 deferred_from_coro(self._read_request(best, best_ticket))
             return best.shard, 0
         return best.shard, best_ticket
+
+    def allows_revisit(self) -> bool:
+        if self._pace is None:
+            return True
+        overview = self.overview
+        in_progress = sum(each.frontier.in_progress for each in self.held.values())
+        is_opening = self.is_logging_in or self.waiting_starts() or not overview.has_begun_round()
+        return self._pace.allows(
+            self.downloads(), in_progress * len(overview.workers), is_opening=bool(is_opening)
+        )
 
     def has_pending_requests(self) -> bool:
         return not self.is_done or self._has_local_work()

@@ -62,6 +62,11 @@ class Overview:
             or "holding" in self.workers.values()
         )
 
+    def has_begun_round(self) -> bool:
+        """Whether every shard has been loaded in the present round."""
+        round_ = self.count("round")
+        return all(each.round >= round_ for shard, each in self.figures.items() if shard.isdigit())
+
     def is_logging_in(self) -> bool:
         return "logging in" in self.workers.values()
 

@@ -164,7 +164,7 @@ class Worker:
             job.overview.is_logging_in(),
         )
         if self._plan.options.budget:
-            news = news, job.downloads()
+            news = news, job.downloads(), job.allows_revisit()
         if exchange.entries or not was_leased or news != self._news:
             self._news = news
             wake(self._plan.crawler)

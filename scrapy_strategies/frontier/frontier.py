@@ -18,6 +18,7 @@ from scrapy_strategies.frontier.tickets import (
     COUNTED,
     EXPANDED,
     FIRST,
+    REVISIT,
     SCORED,
     START,
     TOO_DEEP,
@@ -250,6 +251,10 @@ class Frontier:
     def standing(self, ticket: int) -> tuple[int, float, int]:
         """Return a value that compares the tickets of different frontiers: smaller goes first."""
         return self._queue.standing(ticket)
+
+    def is_revisit(self, ticket: int) -> bool:
+        tier: int = self.tickets.tier[ticket]
+        return tier == REVISIT
 
     def slot_of(self, ticket: int) -> str:
         number: int = self.tickets.slot[ticket]
