@@ -4,7 +4,8 @@ import pytest
 
 from tests.cluster import Cluster
 from tests.redis_server import RedisServer
-from tests.support import launch, require
+from tests.spiders import Articles
+from tests.support import crawl, launch, require
 from tests.web import Web
 
 
@@ -47,3 +48,12 @@ def spawn(tmp_path):
 @pytest.fixture
 def cluster(web, redis_server, spawn, tmp_path):
     return Cluster(web, redis_server, spawn, tmp_path)
+
+
+@pytest.fixture
+def run_round(web, tmp_path):
+    def run(label, order="Importance", spider=Articles, arguments=None, **settings):
+        settings = {"JOBDIR": tmp_path / "job", "STRATEGY_ROUND": label} | settings
+        return crawl(web, order, spider, settings, **arguments or {})
+
+    return run

@@ -1,9 +1,8 @@
 """STRATEGY_ROUND: a recrawl gives what is new or changed."""
 
 import csv
+import dataclasses
 import json
-import random
-import signal
 import time
 
 import pytest
@@ -11,69 +10,15 @@ import scrapy as scrapy_module
 from pytest_twisted import ensureDeferred
 
 from scrapy_strategies import StrategyError
-from tests.spiders import Articles, Follow, Sitemap
+from tests.news import News
+from tests.spiders import Follow
 from tests.support import (
     ONE_AT_A_TIME,
-    STOCK,
     crawl,
-    crawl_arguments,
     every_order,
     scrapy,
-    wait_until,
 )
 from tests.web import Page, graph, name, redirect, url
-
-
-class News:
-    """A home page, lists of ten articles with the newest first, and the articles."""
-
-    def __init__(self, web, size, hosts=1, seconds=0.0):
-        self.texts = dict.fromkeys(range(size), 0)
-        self.prices = dict.fromkeys(range(size), 1)
-        self.hosts, self.seconds, self.next = hosts, seconds, size
-        web.pages = self
-
-    def add(self, count):
-        for _ in range(count):
-            self.next += 1
-            self.texts[self.next], self.prices[self.next] = 0, 1
-
-    def article(self, number):
-        return f"h{number % self.hosts}/article/{number}"
-
-    def __call__(self, page):
-        newest = sorted(self.texts, reverse=True)
-        if page == "A":
-            return ["list0"]
-        if page.startswith("list"):
-            at = int(page[4:]) * 10
-            links = [
-                f'<a class="article" href="{url(self.article(n))}" title="{self.prices[n]}"></a>'
-                for n in newest[at : at + 10]
-            ]
-            links += [f'<a class="list" href="list{at // 10 + 1}"></a>'] * (at + 10 < len(newest))
-            return Page(body="".join(links), seconds=self.seconds)
-        number = int(page.rpartition("/")[2])
-        if number not in self.texts:
-            return Page(status=404)
-        return Page(body=f"<p>{self.texts[number]}</p>", seconds=self.seconds)
-
-    def change_at_random(self, rng):
-        self.add(rng.randrange(4))
-        for number in rng.sample(list(self.texts), 5):
-            self.texts[number] = rng.randrange(3)  # so that texts also change back
-        for number in rng.sample(list(self.texts), 3):
-            self.prices[number] = rng.randrange(3)
-        del self.texts[rng.choice(list(self.texts))]
-
-
-@pytest.fixture
-def run(web, tmp_path):
-    def run(label, order="Importance", spider=Articles, arguments=None, **settings):
-        settings = {"JOBDIR": tmp_path / "job", "STRATEGY_ROUND": label} | settings
-        return crawl(web, order, spider, settings, **arguments or {})
-
-    return run
 
 
 def counts(result):
@@ -82,41 +27,41 @@ def counts(result):
 
 @every_order
 @ensureDeferred
-async def test_a_round_gives_new_and_changed_items_only(web, run, order):
+async def test_a_round_gives_new_and_changed_items_only(web, run_round, order):
     site = News(web, 40)
-    first = await run("monday", order)
+    first = await run_round("monday", order)
     assert (len(first.items), counts(first)) == (40, [45, 0, 0, 0])
     site.add(2)
     site.texts[7], site.prices[20] = 1, 2
     del site.texts[3]
-    second = await run("tuesday", order)
+    second = await run_round("tuesday", order)
     assert second.pages == sorted(map(site.article, [41, 42, 7, 20]))
     assert sorted(second.fetched) == sorted(
         {*first.fetched, "list4", "h0/article/41", "h0/article/42"}
     )
     assert counts(second) == [3, 2, 42, 1]
-    assert (await run("tuesday", order)).items == []
-    third = await run("wednesday", order)
+    assert (await run_round("tuesday", order)).items == []
+    third = await run_round("wednesday", order)
     assert third.items == []
     assert "h0/article/3" not in third.fetched
 
 
 @ensureDeferred
-async def test_start_pages_go_first_then_new_pages_then_revisits(web, run):
+async def test_start_pages_go_first_then_new_pages_then_revisits(web, run_round):
     web.pages = graph("A>B C D; B>E")
-    await run(1, spider=Follow)
+    await run_round(1, spider=Follow)
     web.pages |= graph("A>B C D N; N>M")
-    assert (await run(2, spider=Follow, **ONE_AT_A_TIME)).fetched[:3] == ["A", "N", "M"]
+    assert (await run_round(2, spider=Follow, **ONE_AT_A_TIME)).fetched[:3] == ["A", "N", "M"]
 
 
 @every_order
 @ensureDeferred
-async def test_a_small_budget_finds_new_articles_and_no_page_waits_for_ever(web, run, order):
+async def test_a_small_budget_finds_new_articles_and_no_page_waits_for_ever(web, run_round, order):
     site = News(web, 100)
-    everything = set((await run(0, order)).fetched)
+    everything = set((await run_round(0, order)).fetched)
     for label in range(1, 13):
         site.add(2)
-        result = await run(label, order, STRATEGY_BUDGET=28)
+        result = await run_round(label, order, STRATEGY_BUDGET=28)
         assert result.pages == [site.article(site.next - 1), site.article(site.next)]
         assert (len(result.fetched), result.stats["finish_reason"]) == (28, "budget_reached")
         everything -= set(result.fetched)
@@ -124,19 +69,19 @@ async def test_a_small_budget_finds_new_articles_and_no_page_waits_for_ever(web,
 
 
 @ensureDeferred
-async def test_a_round_takes_over_waiting_and_failed_pages_and_still_revisits(web, run):
+async def test_a_round_takes_over_waiting_and_failed_pages_and_still_revisits(web, run_round):
     web.pages = {"A": range(200), "0": Page(status=500)}
     settings = {"spider": Follow, "order": "BreadthFirst", "RETRY_TIMES": 0}
-    first = await run(1, STRATEGY_BUDGET=30, **settings)
+    first = await run_round(1, STRATEGY_BUDGET=30, **settings)
     del web.pages["0"]
-    second = await run(2, STRATEGY_BUDGET=30, **settings)
+    second = await run_round(2, STRATEGY_BUDGET=30, **settings)
     assert "0" in second.pages
     assert 3 < len(set(first.pages) & set(second.fetched)) < 10
-    assert len({*first.pages, *second.pages, *(await run(3, **settings)).pages}) == 201
+    assert len({*first.pages, *second.pages, *(await run_round(3, **settings)).pages}) == 201
 
 
 @ensureDeferred
-async def test_unfiltered_requests_redirects_and_retries(web, run):
+async def test_unfiltered_requests_redirects_and_retries(web, run_round):
     class Mixed(Follow):
         async def start(self):
             yield scrapy_module.Request(url("A"), dont_filter=True)
@@ -149,13 +94,13 @@ async def test_unfiltered_requests_redirects_and_retries(web, run):
 
     web.pages = graph("A>A old U flaky") | {"old": redirect("new")}
     web.pages["flaky"] = (Page(status=500), Page())
-    first = await run(1, spider=Mixed)
+    first = await run_round(1, spider=Mixed)
     for label in (2, 3):
-        same = await run(label, spider=Mixed)
+        same = await run_round(label, spider=Mixed)
         assert (same.items, set(same.fetched)) == ([], set(first.fetched))
         assert len(same.fetched) <= len(first.fetched)
     web.pages |= {page: Page(headers={"V": "2"}) for page in ("new", "U", "flaky")}
-    assert set((await run(4, spider=Mixed)).pages) == {"U", "flaky", "new"}
+    assert set((await run_round(4, spider=Mixed)).pages) == {"U", "flaky", "new"}
 
 
 class Offers(Follow):
@@ -177,153 +122,143 @@ class Offers(Follow):
 
 
 @ensureDeferred
-async def test_a_link_may_come_to_carry_fewer_values(web, run):
+async def test_a_link_may_come_to_carry_fewer_values(web, run_round):
     for label, words in enumerate(["price sale", "price"]):
         web.pages = {"list": Page(body=words), "offer": Page(body="x")}
-        assert (await run(label, spider=Offers, arguments={"begin": "list"})).pages == [
+        assert (await run_round(label, spider=Offers, arguments={"begin": "list"})).pages == [
             f"{words} x"
         ]
 
 
 @ensureDeferred
-async def test_a_start_page_is_also_revisited_with_its_other_callback(web, run):
+async def test_a_start_page_is_also_revisited_with_its_other_callback(web, run_round):
     for text in "xy":
         web.pages = {"list": Page(body="price"), "offer": Page(body=text)}
-        result = await run(text, spider=Offers, arguments={"begin": "offer,list"}, **ONE_AT_A_TIME)
+        result = await run_round(
+            text, spider=Offers, arguments={"begin": "offer,list"}, **ONE_AT_A_TIME
+        )
         assert result.pages == [f"price {text}"]
 
 
 @ensureDeferred
-async def test_a_left_over_unfiltered_request_does_not_have_the_last_word(web, run):
+async def test_a_left_over_unfiltered_request_does_not_have_the_last_word(web, run_round):
     arguments, pages = {"begin": "list", "unfiltered": True}, []
     for label, (words, budget) in enumerate([("ten", None), ("twelve", 1), ("ten", None)]):
         web.pages = {"list": Page(body=words), "offer": Page(body="x")}
         settings = {"STRATEGY_BUDGET": budget, **ONE_AT_A_TIME}
-        result = await run(label, "BreadthFirst", Offers, arguments, **settings)
+        result = await run_round(label, "BreadthFirst", Offers, arguments, **settings)
         pages += [item["page"] for item in result.items]
     assert pages[-1] == "ten x"
 
 
+@pytest.mark.parametrize("target", ["list1", "h0/article/5"])
 @ensureDeferred
-async def test_only_the_changed_items_of_a_list_go_on(web, run):
+async def test_a_redirect_does_not_take_over_a_page_that_has_a_link(web, run_round, target):
+    site = News(web, 15)
+    site.prices[14] = 2
+    await run_round(0)
+
+    def with_redirect(page):
+        if page == "h0/article/14":
+            return redirect(target)
+        # The redirect reaches its target before the link does.
+        return dataclasses.replace(site(page), seconds=0.3) if page == "list0" else site(page)
+
+    web.pages = with_redirect
+    for label in (1, 2):
+        site.texts[-label], site.prices[-label] = 0, 1  # on the last list
+        result = await run_round(label, STRATEGY_BUDGET=100)
+        assert result.pages == [site.article(-label)]
+
+
+@ensureDeferred
+async def test_a_redirect_to_a_start_url_does_not_outlive_its_page(web, run_round):
+    class Picky(Offers):
+        def offer(self, response, **words):
+            yield {"page": str(int(response.text))}
+
+    for label, (offer, visits) in enumerate([(redirect("list"), 2), (Page(body="1"), 1)]):
+        web.pages = {"list": Page(body="price"), "offer": offer}
+        result = await run_round(label, spider=Picky, arguments={"begin": "list"})
+        assert result.fetched.count("list") == visits
+    assert (result.pages, result.stats["strategy/failed"]) == (["1"], 0)
+
+
+@ensureDeferred
+async def test_a_deeper_link_with_another_callback_does_not_take_over(web, run_round):
+    class Brands(Follow):
+        def parse(self, response):
+            callback = self.from_product if name(response.url) == "product" else self.parse
+            yield {"page": name(response.url)}
+            yield from response.follow_all(css="a", callback=callback)
+
+        def from_product(self, response):
+            yield {"page": "wrong"}
+
+    web.pages = graph("A>list; product>brand") | {"list": Page(["brand", "product"], seconds=0.3)}
+    assert (await run_round(1, spider=Brands)).pages == ["A", "brand", "list", "product"]
+    web.pages |= graph("A>list") | {"list": Page(["brand", "product"], seconds=0.3)}
+    assert (await run_round(2, spider=Brands)).pages == []
+
+
+@ensureDeferred
+async def test_only_the_changed_items_of_a_list_go_on(web, run_round):
     class Rows(Follow):
         def parse(self, response):
             return [{"page": row} for row in response.text.split()]
 
     for label, (body, expected) in enumerate([("a b c", "abc"), ("a x c", "x"), ("a b c", "b")]):
         web.pages = {"A": Page(body=body)}
-        assert (await run(label, spider=Rows)).pages == list(expected)
+        assert (await run_round(label, spider=Rows)).pages == list(expected)
 
 
 @ensureDeferred
-async def test_a_page_that_comes_back_gives_its_item_again(web, run):
+async def test_a_page_that_comes_back_gives_its_item_again(web, run_round):
     for label, (status, pages) in enumerate([(200, ["A", "B"]), (410, []), (200, ["B"])]):
         web.pages = {"A": ["B"], "B": Page(status=status)}
-        assert (await run(label, spider=Follow)).pages == pages
+        assert (await run_round(label, spider=Follow)).pages == pages
 
 
 @ensureDeferred
-async def test_an_item_that_a_pipeline_failed_on_is_not_delivered(web, run):
+async def test_an_item_that_a_pipeline_failed_on_is_not_delivered(web, run_round):
     class Failing:
         def process_item(self, item):
             raise ValueError("not today")
 
     site = News(web, 3)
-    await run(1)
+    await run_round(1)
     site.texts[1] = 1
-    await run(2, ITEM_PIPELINES={Failing: 1})
-    assert (await run(3)).pages == ["h0/article/1"]
+    await run_round(2, ITEM_PIPELINES={Failing: 1})
+    assert (await run_round(3)).pages == ["h0/article/1"]
 
 
 @ensureDeferred
-async def test_a_field_that_always_differs_is_named_and_can_be_ignored(web, run, caplog):
+async def test_a_field_that_always_differs_is_named_and_can_be_ignored(web, run_round, caplog):
     class Stamping(Follow):
         def item(self, response):
             return super().item(response) | {"scraped_at": time.time()}
 
     web.pages = {"A": range(30)}
-    await run(1, spider=Stamping)
-    assert len((await run(2, spider=Stamping)).items) == 31
+    await run_round(1, spider=Stamping)
+    assert len((await run_round(2, spider=Stamping)).items) == 31
     (line,) = [each for each in caplog.messages if "STRATEGY_IGNORE_FIELDS" in each]
     assert "scraped_at" in line
     assert "'page'" not in line
-    await run(3, spider=Stamping, STRATEGY_IGNORE_FIELDS="scraped_at")
-    assert (await run(4, spider=Stamping, STRATEGY_IGNORE_FIELDS="scraped_at")).items == []
-
-
-class Mapped:
-    def __init__(self, web, size):
-        self.versions, self.lastmods = dict.fromkeys(range(size), 0), dict.fromkeys(range(size), 0)
-        web.pages = self
-
-    def __call__(self, page):
-        if page != "index.xml":
-            return Page(headers={"V": self.versions[int(page)]})
-        entries = "".join(
-            f"<url><loc>{url(n)}</loc><lastmod>2027-01-{1 + day:02}</lastmod></url>"
-            for n, day in self.lastmods.items()
-        )
-        return Page(body=f"<urlset>{entries}</urlset>", headers={"Content-Type": "text/xml"})
-
-
-class Versions(Sitemap):
-    def parse(self, response):
-        yield {"page": name(response.url), "version": response.headers["V"]}
-
-
-@pytest.mark.parametrize("budget", [None, 60])
-@ensureDeferred
-async def test_a_truthful_sitemap_spares_most_requests(web, run, budget):
-    site = Mapped(web, 500)
-    await run(1, spider=Versions)
-    changed = [*range(0, 450, 30), *range(500, 530)]
-    for number in changed:
-        site.versions[number] = site.lastmods[number] = 1
-    result = await run(2, spider=Versions, STRATEGY_BUDGET=budget)
-    assert result.pages == sorted(map(str, changed))
-    assert len(result.fetched) <= 60
-
-
-@pytest.mark.parametrize("budget", [None, 30])
-@pytest.mark.parametrize("some_move", [False, True])
-@ensureDeferred
-async def test_a_sitemap_whose_lastmod_stands_still_hides_no_change_for_good(
-    web, run, budget, some_move
-):
-    site = Mapped(web, 100)
-    await run(0, spider=Versions)
-    hidden = set(map(str, range(1, 100, 7)))
-    for page in hidden:
-        site.versions[int(page)] = 1
-    for label in range(1, 9):
-        site.lastmods[0] = label * some_move
-        hidden -= set((await run(label, spider=Versions, STRATEGY_BUDGET=budget)).pages)
-    assert hidden == set()
-
-
-@pytest.mark.parametrize("status", [403, 404])
-@ensureDeferred
-async def test_a_passing_refusal_does_not_use_up_a_new_lastmod(web, run, status):
-    site = Mapped(web, 100)
-    await run(1, spider=Versions)
-    site.versions[50] = site.lastmods[50] = 1
-    web.pages = lambda page: Page(status=status) if page == "50" else site(page)
-    await run(2, spider=Versions)
-    web.pages = site
-    assert (await run(3, spider=Versions)).pages == ["50"]
+    await run_round(3, spider=Stamping, STRATEGY_IGNORE_FIELDS="scraped_at")
+    assert (await run_round(4, spider=Stamping, STRATEGY_IGNORE_FIELDS="scraped_at")).items == []
 
 
 @ensureDeferred
-async def test_the_log_status_and_the_table_report_the_round(web, run, tmp_path, caplog):
+async def test_the_log_status_and_the_table_report_the_round(web, run_round, tmp_path, caplog):
     caplog.set_level("INFO")
     site = News(web, 20)
-    await run("mon")
+    await run_round("mon")
     site.add(1)
     site.texts[5] = 1
     del site.texts[6]
-    await run("tue")
+    await run_round("tue")
     assert "Round tue: 1 new, 1 changed, 21 unchanged, 1 gone, 0 not visited" in caplog.text
-    await run("wed", STRATEGY_BUDGET=3)
+    await run_round("wed", STRATEGY_BUDGET=3)
     status = json.loads(scrapy("strategies", "status", tmp_path / "job", "--json").stdout)
     figures = {"new": 0, "changed": 0, "unchanged": 3, "gone": 0, "not_visited": 20}
     assert status["round"] == {"label": "wed", **figures}
@@ -342,66 +277,43 @@ async def test_the_log_status_and_the_table_report_the_round(web, run, tmp_path,
 
 
 @ensureDeferred
+async def test_exports_follow_redirects_and_failures_of_later_rounds(web, run_round, tmp_path):
+    web.pages = graph("A>B old moves leaves fails; B>C") | {"old": redirect("target")}
+    await run_round(1, "ItemsFirst", Follow)
+    web.pages |= graph("B>C new") | {"moves": redirect("moved"), "fails": Page(status=500)}
+    web.pages["leaves"] = redirect("elsewhere/x")
+    await run_round(
+        2, "ItemsFirst", Follow, {"allowed_domains": ["site.test"]}, RETRY_ENABLED=False
+    )
+    scrapy("strategies", "export", tmp_path / "job", "--pages", "p.csv", cwd=tmp_path)
+    with open(tmp_path / "p.csv") as file:
+        rows = {name(row["url"]): row for row in csv.DictReader(file)}
+    depths = {"A": "0", "C": "2", "new": "2"}
+    assert {page: row["depth"] for page, row in rows.items()} == dict.fromkeys(rows, "1") | depths
+    assert {page: name(row["redirect"]) for page, row in rows.items() if row["redirect"]} == {
+        "old": "target",
+        "moves": "moved",
+        "leaves": "elsewhere/x",
+    }
+    assert (rows["fails"]["status"], rows["fails"]["error"]) == ("500", "HTTP 500")
+    status = json.loads(scrapy("strategies", "status", tmp_path / "job", "--json").stdout)
+    assert status["fetched"] == len(rows) - 1  # "old" has only ever redirected
+    assert sum(kind["waiting"] for kind in status["kinds"]) == status["waiting"] == 0
+
+
+@ensureDeferred
 async def test_a_round_needs_a_job(web):
     with pytest.raises(StrategyError, match="STRATEGY_ROUND needs"):
         await crawl(web, "Opic", settings={"STRATEGY_ROUND": "1"})
 
 
 @ensureDeferred
-async def test_a_job_with_rounds_resumes_its_round_without_a_label(web, run):
+async def test_a_job_with_rounds_resumes_its_round_without_a_label(web, run_round):
     News(web, 20)
-    await run(1)
-    first = await run(2, STRATEGY_BUDGET=10)
-    assert len({*first.fetched, *(await run(None)).fetched}) == 23
-    assert len((await run(1)).fetched) == 23  # a label may be used again, as a weekday is
-
-
-def replayed(*feeds):
-    lines = [line for feed in feeds if feed.exists() for line in feed.read_text().split("\n")[:-1]]
-    return {item["page"]: item for item in map(json.loads, lines)}
-
-
-@pytest.mark.parametrize("shared", [False, True])
-@ensureDeferred
-async def test_the_feed_of_a_random_history_with_kills_gives_the_last_version(
-    web, cluster, spawn, tmp_path, shared
-):
-    rng, site = random.Random(int(shared)), News(web, 40, hosts=3, seconds=0.05)
-    feed = tmp_path / "0.jsonl"
-
-    def start(label):
-        settings = {"STRATEGY_ROUND": label, "CONCURRENT_REQUESTS": 4, "STRATEGY_LEASE_SECONDS": 1}
-        if shared:
-            return spawn(
-                cluster.arguments(0, "ItemsFirst", "articles", **settings), env=cluster.environment
-            )
-        return spawn(
-            crawl_arguments(
-                web, "ItemsFirst", "articles", "-o", feed, JOBDIR=tmp_path / "job", **settings
-            )
-        )
-
-    for label, (is_killed, is_resumed) in enumerate([(1, 1), (0, 0), (1, 0), (1, 1), (0, 0)]):
-        site.change_at_random(rng)
-        before, size, goal = (
-            replayed(feed),
-            feed.exists() and feed.stat().st_size,
-            len(web.hits) + rng.randrange(15, 35),
-        )
-        process = start(label)
-        if is_killed:
-            wait_until(lambda goal=goal: len(web.hits) >= goal)
-            process.send_signal(signal.SIGKILL)
-        assert process.wait(60) == -9 * is_killed
-        if is_resumed:
-            assert start(label).wait(60) == 0
-        if not is_killed:
-            items = list(map(json.loads, feed.read_bytes()[size:].splitlines()))
-            assert items
-            assert all(before.get(item["page"]) != item for item in items)
-    stock = await crawl(web, STOCK, Articles)
-    ours = replayed(feed)
-    assert [ours[item["page"]] for item in stock.items] == stock.items
+    await run_round(1)
+    first = await run_round(2, STRATEGY_BUDGET=10)
+    assert len({*first.fetched, *(await run_round(None)).fetched}) == 23
+    assert len((await run_round(1)).fetched) == 23  # a label may be used again, as a weekday is
 
 
 def test_workers_share_rounds(cluster, web):

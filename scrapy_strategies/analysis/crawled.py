@@ -40,17 +40,25 @@ def crawled_web(states: list[State]) -> Web:
         moves = {
             old: new for old, new in graph.last_redirects().items() if not flags[old] & FETCHED
         }
+        own_exits = graph.exits()
+        for page, record in records.items():
+            if isinstance(record.leads_to, int):
+                moves[page] = record.leads_to
+            if isinstance(record.leads_to, str):
+                own_exits[page] = record.leads_to
+            elif record.links_hash:  # it has been visited in a round
+                own_exits.pop(page, None)
         number = np.full(len(graph), -1, np.intp)
         own_urls = graph.urls()
         for page in _listed_pages(graph, records, moves):
             number[page] = numbers.setdefault(comparable_url(own_urls[page]), len(numbers))
             if len(numbers) > len(urls):
                 urls.append(public_url(own_urls[page]))
-        exits |= {int(number[page]): public_url(url) for page, url in graph.exits().items()}
+        exits |= {int(number[page]): public_url(url) for page, url in own_exits.items()}
         moved = number[np.array([[*moves], [*moves.values()]], np.intp)]
         links += [_latest_links(graph, records, number), moved]
         redirects.update(moved.T.tolist())
-        starts += number[flags & SEED > 0].tolist()
+        starts += number[(flags & SEED > 0) & ~graph.stand_ins()].tolist()
         own = list(graph.fetches())
         # Shards keep no common clock, so each is taken to have fetched at an even pace.
         for at, (page, status, count) in enumerate(own):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.tickets import OPEN
+from scrapy_strategies.frontier.tickets import OPEN, RESTING
 from scrapy_strategies.graph.kinds import public_name
 from scrapy_strategies.graph.state import view
 from scrapy_strategies.strategies.items_first import KIND_FETCHED, KIND_ITEMS
@@ -29,7 +29,7 @@ def largest_kinds(frontiers: Iterable[Frontier], count: int) -> list[KindFigures
         if KIND_FETCHED not in frontier.state.columns("kinds").named:
             continue
         kinds, tickets = frontier.graph.kinds, frontier.tickets
-        open_pages = view(tickets.page)[tickets.having(OPEN)]
+        open_pages = view(tickets.page)[view(tickets.flags) & (OPEN | RESTING) == OPEN]
         waiting = np.bincount(view(kinds.of_page)[open_pages], minlength=len(kinds.names))
         fetched, items = kinds.columns.named[KIND_FETCHED], kinds.columns.named[KIND_ITEMS]
         for name, *figures in zip(kinds.names, fetched, items, waiting.tolist(), strict=False):

@@ -69,7 +69,8 @@ class Comparison:
             best = max(ours, key=lambda each: (self._items(each), *self._rank_merit(each)))
             reason = f"Recommended, for the most items {when}"
             if stock := self._items(self._default):
-                reason += f" ({self._items(best) / stock:.2f} times as many as {DEFAULT})"
+                gain = f"{self._items(best) / stock:.2f} times as many as"
+                reason += f" ({'a tie with' if gain.startswith('1.00') else gain} {DEFAULT})"
             reasons = [(reason, best)]
             if self._rank(for_rank) > _CLEAR_LEAD * self._rank(best):
                 reasons.append(("If PageRank matters more than items", for_rank))

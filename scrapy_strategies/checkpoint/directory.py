@@ -83,14 +83,14 @@ class JobDirectory:
             self._saved.starts.restart()
         if frontier.begins_round:
             logger.info("Round %s begins.", self._plan.options.round)
-        elif has_finished:
+        elif has_finished and frontier.waiting <= frontier.failures.count:
             logger.warning(
                 "The job in %s has already finished, so only start_urls and new or failed pages "
                 "are fetched. To revisit the others, give STRATEGY_ROUND a new label.",
                 self._store.directory,
             )
         elif self._about:
-            fetched = frontier.graph.counts["fetched"]
+            fetched = frontier.graph.pages_fetched
             logger.info("Resuming: %d pages fetched, %d waiting", fetched, frontier.waiting)
         self._store.begin_writing()
 

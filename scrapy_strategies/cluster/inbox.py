@@ -121,6 +121,8 @@ class Inbox:
         elif wanted and how.filtered and shard.flags[page] & (SEEN | LOST) == SEEN:
             wanted = False
             self._stats.inc_value("dupefilter/filtered")
+            if how.is_correction and shard.relinker:
+                shard.relinker.correct(Link(page, url, source), Encoded(*body), how)
         if wanted:
             shard.accept(Link(page, url, source, *words), Encoded(*body), how)
         else:

@@ -139,10 +139,12 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
     for name, frontier in frontiers:
         order = name
         graph = frontier.graph
-        counts.update(fetched=graph.counts["fetched"], waiting=frontier.waiting)
+        counts.update(fetched=graph.pages_fetched, waiting=frontier.waiting)
         counts.update(links=graph.counts["links"])
         flags, sites = view(graph.flags)[: len(graph)], view(graph.site)[: len(graph)]
-        done = np.bincount(sites[flags & FETCHED > 0], minlength=len(graph.sites))
+        done = np.bincount(
+            sites[(flags & FETCHED > 0) & ~graph.stand_ins()], minlength=len(graph.sites)
+        )
         for site in np.unique(sites[flags & FOREIGN == 0]).tolist():
             waiting[graph.sites.names[site]] += graph.waiting[site]
             fetched[graph.sites.names[site]] += int(done[site])

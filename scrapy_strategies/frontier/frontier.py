@@ -99,6 +99,8 @@ class Frontier:
             if self.begins_round:
                 self.site_budget.reset()
                 self.rounds.begin(labels)
+        #: The number of the present round, or 0.
+        self.round = len(labels)
         if is_new_run or self.begins_round:
             states.begin_run(options.depth_limit)
         self.depths = None
@@ -203,7 +205,7 @@ class Frontier:
         elif not flags & COUNTED and not self._by_page.first[page]:
             self.scoring.requeued(page, source)
         tier = TURN if takes_turns and not strategy.barrier else SCORED
-        if flags & START and (self._is_recrawl() or not strategy.scores_start_pages):
+        if flags & START and (self.round > 1 or not strategy.scores_start_pages):
             graph.counts["starts"] = starts = graph.counts.get("starts", 0) + 1
             tier = FIRST if starts <= FIRST_STARTS else TURN
         ticket = self.tickets.add(page, slot, priority, depth, tier, flags)
@@ -444,9 +446,6 @@ class Frontier:
         if best_other:
             return self._ordering.yields_to_revisits(best_other)
         return self.rounds.allows_revisit(self.in_progress)
-
-    def _is_recrawl(self) -> bool:
-        return self.rounds is not None and self.rounds.history.number > 1
 
     def _come_nearer(self, ticket: int) -> None:
         self._states.wake(ticket)

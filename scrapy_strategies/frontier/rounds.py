@@ -19,6 +19,7 @@ from scrapy_strategies.frontier.history import (
     IS_SITEMAP,
     NEEDS_LINK,
     RELINKED,
+    WAS_RELINKED,
     History,
 )
 from scrapy_strategies.frontier.ordering import Ordering
@@ -34,7 +35,7 @@ from scrapy_strategies.frontier.tickets import (
     SCORED,
     Tickets,
 )
-from scrapy_strategies.graph.graph import SEEN, Graph
+from scrapy_strategies.graph.graph import SEED, SEEN, Graph
 from scrapy_strategies.graph.state import edit, view
 
 # Revisits are scored anew at these shares of the budget, to notice a change of the whole site.
@@ -97,7 +98,12 @@ class Rounds:
         tickets, marks = self._tickets, edit(self._marks)
         # The first link to a page in this round is no repeat, and so can replace its request.
         edit(self._graph.flags)[:] &= ~np.uint8(SEEN)
-        marks &= ~np.uint16(RELINKED | CONFIRMED | AGAIN | HAS_RUN)
+        was_relinked = marks & RELINKED > 0
+        marks &= ~np.uint16(RELINKED | WAS_RELINKED | CONFIRMED | AGAIN | HAS_RUN)
+        marks[was_relinked] |= WAS_RELINKED
+        # A redirect to a start page may have failed in its callback. It returns only if it recurs.
+        is_start = (marks & NEEDS_LINK > 0) & (view(self._graph.flags) & SEED > 0)
+        edit(tickets.flags)[view(self.kept)[is_start]] &= ~np.uint8(FOR_NEXT_RUN)
         self._graph.counts.update(starts=0, downloads=0)
         pages = self._resting_pages()
         is_reserved = (

@@ -6,11 +6,14 @@ from array import array
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from scrapy_strategies.graph.families import Families
 from scrapy_strategies.graph.index import PageIndex
 from scrapy_strategies.graph.kinds import Kinds
 from scrapy_strategies.graph.records import Visit
-from scrapy_strategies.graph.state import Names, State
+from scrapy_strategies.graph.state import Names, State, view
 
 # Bits of Graph.flags.
 SEEN = 1  # the dupefilter would drop another request for it
@@ -87,6 +90,15 @@ class Graph:
     @cached_property
     def families(self) -> Families:
         return Families(self.state, self.pages)
+
+    @property
+    def pages_fetched(self) -> int:
+        return self.counts["fetched"] - self.counts.get("stand_ins", 0)
+
+    def stand_ins(self) -> NDArray[np.bool_]:
+        """Return which pages only stand for a later fetch of another, to count its new links."""
+        found: NDArray[np.bool_] = view(self.flags)[: len(self)] & (FETCHED | REQUESTED) == FETCHED
+        return found
 
     def add_page(self, url: str, site: str) -> int:
         page = self.pages.add_row()

@@ -54,6 +54,7 @@ class Admitter:
         self._count = counter(plan.crawler)
         self._ignored_fields = plan.options.ignore_fields
         self._site_kind = plan.options.site
+        self._round = job.home.frontier.round
         self._crash = plan.ending.crash
 
     def admit(self, request: Request, source: Fetch | None, is_start: bool) -> bool:
@@ -76,6 +77,8 @@ class Admitter:
                 site = site_of(host, self._site_kind)
                 page = shard.add_page(key, request.url, site, source.visit if source else None)
             if source is not None:
+                if repeat and source.corrects and page not in source.visit.links:
+                    self._correct(source, page, host, request)
                 repeat |= self._record(source, page, request, filtered)
             elif is_start and repeat:
                 shard.frontier.seed(page)
@@ -105,6 +108,21 @@ class Admitter:
             how = Placement(slot, *_priority_and_depth(request), flags, False, False, False, False)
             shard.queue(Link(page, request.url, source.visit), request, how)
 
+    def _correct(self, source: Fetch, page: int, host: str, request: Request) -> None:
+        slot = self._slot_of(request, host)
+        how = Placement(slot, *_priority_and_depth(request), 0, False, False, True, False)
+        link = Link(page, request.url, source.visit)
+        source.shard.correct(link, request, self._with_work(how, request, source))
+
+    def _with_work(self, how: Placement, request: Request, source: Fetch | None) -> Placement:
+        if source and source.comparison:
+            how = how._replace(
+                maker=source.comparison.callback_hash,
+                is_redirect=source.outcome.replaced,
+                is_correction=source.corrects,
+            )
+        return with_work(how._replace(round=self._round), request, self._ignored_fields)
+
     @staticmethod
     def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
         """Record a link or a redirect. Return whether an earlier run has queued this request."""
@@ -114,6 +132,8 @@ class Admitter:
             # The page is tried again later, so its links and score must not go to a login page.
             if page != visit.page and not source.outcome.error:
                 shard.redirect(visit, page)
+                if source.comparison:
+                    source.comparison.leads_to = page
             return False
         source.link(page, request)
         if page == visit.page:
@@ -158,8 +178,7 @@ class Admitter:
         )
         link = Link(page, request.url, source.visit if source else None)
         if frontier.rounds:
-            maker = source.comparison.callback_hash if source and source.comparison else 0
-            how = with_work(how, request, maker, self._ignored_fields)
+            how = self._with_work(how, request, source)
         if frontier.reads_links or frontier.rounds:
             describe(link, request, source, finds_text=frontier.reads_link_texts)
         is_login = self._logins.includes(request, source, is_start)

@@ -11,10 +11,11 @@ from zlib import crc32
 
 from scrapy import Request
 
-from scrapy_strategies.frontier.history import CONFIRMED, FRESH, IS_SITEMAP
+from scrapy_strategies.frontier.history import CONFIRMED, FRESH, HAS_RUN, IS_SITEMAP
+from scrapy_strategies.graph.graph import FAILED
 from scrapy_strategies.graph.records import Outcome, Visit
 from scrapy_strategies.lifecycle.item_values import safe_field_texts
-from scrapy_strategies.lifecycle.relinking import callback_of
+from scrapy_strategies.lifecycle.relinking import callback_hash
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.durable import DurableRequests
 
@@ -37,8 +38,11 @@ class Comparison:
         self._requests = requests
         self._page = page = visit.page
         self._ignored = ignored
-        self.callback_hash = crc32(repr(callback_of(request)).encode())
-        if self._history.marks[page] & FRESH and rounds.kept[page] == visit.ticket:
+        self.callback_hash = callback_hash(request)
+        is_lasting, has_failed = rounds.kept[page] == visit.ticket, shard.flags[page] & FAILED
+        #: The page has run with older values in this round, and may have passed them on.
+        self.corrects = bool(is_lasting and self._history.marks[page] & HAS_RUN and not has_failed)
+        if self._history.marks[page] & FRESH and is_lasting:
             self._history.marks[page] &= ~FRESH
             request.meta.pop("retry_times", None)  # those were another round's
         # Unfiltered requests for one page may each give other items.
@@ -49,6 +53,10 @@ class Comparison:
         self._hashes: dict[str, None] = {}
         self._fields: Counter[str] = Counter()
         self._has_forgotten = False
+        #: The page's links as they are written, before any known redirect is applied to them.
+        self.links: list[int] = []
+        #: The page that it redirects to, or the URL if that is not followed.
+        self.leads_to: int | str | None = None
 
     @cached_property
     def _before(self) -> set[str]:
@@ -90,7 +98,7 @@ class Comparison:
         is_gone = outcome.status in GONE_STATUSES
         if changed and history.marks[page] & CONFIRMED:
             self._rounds.lastmod_lied(page)
-        links = [*visit.links]
+        links = [link for link in self.links if link != page]
         links_hash = crc32(repr(links).encode())
         if visit.is_revisit and links_hash != record.links_hash:
             record.links = links
@@ -100,7 +108,7 @@ class Comparison:
         }
         record.delivered = self._delivered() | {self._key: [history.number, *self._hashes]}
         record.status, record.items, record.fields = outcome.status, outcome.items, fields
-        record.links_hash = links_hash
+        record.links_hash, record.leads_to = links_hash, self.leads_to
         record.visited_lastmod = record.lastmod if 0 < outcome.status < 400 else None
         self._requests.put_record(page, record)
         history.marks[page] = history.marks[page] & ~IS_SITEMAP | IS_SITEMAP * is_sitemap
@@ -108,6 +116,12 @@ class Comparison:
             page, changed=changed, items=outcome.items, new_links=len(visit.found), is_gone=is_gone
         )
         return differs
+
+    def failed(self, status: int) -> None:
+        if status:
+            record = self._requests.record(self._page)
+            record.status = status
+            self._requests.put_record(self._page, record)
 
     def _delivered(self) -> dict[str, list[Any]]:
         """Leave out an unfiltered request that did not come at the page's last visit, since

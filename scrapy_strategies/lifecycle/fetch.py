@@ -51,6 +51,7 @@ class Fetch:
         self.sitemap_entries: dict[str, tuple[object, object]] = {}
         self.gives_lastmods = False
         self.comparison = comparison
+        self.corrects = comparison is not None and comparison.corrects
         self._has_depth_limit = shard.frontier.depths is not None
         self._known: list[int] = []
         self._known_before: dict[str, int] = {}

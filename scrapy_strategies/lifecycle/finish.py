@@ -132,14 +132,17 @@ class Finisher:
             self._on_progress(fetch)
 
     def _record(self, fetch: Fetch) -> None:
-        shard, outcome = fetch.shard, fetch.outcome
+        shard, outcome, comparison = fetch.shard, fetch.outcome, fetch.comparison
         if fetch.leaves_to:
             shard.frontier.leave(fetch.visit, fetch.leaves_to)
         is_retried = outcome.replaced and not outcome.status
         if outcome.error:
             self.failures.add(outcome)
-        elif fetch.comparison and not is_retried:
-            self.restless_fields.add(fetch.comparison.finish(outcome, fetch.gives_lastmods))
+            if comparison:
+                comparison.failed(outcome.status)
+        elif comparison and not is_retried:
+            comparison.leads_to = fetch.leaves_to or comparison.leads_to
+            self.restless_fields.add(comparison.finish(outcome, fetch.gives_lastmods))
         shard.frontier.finish(outcome)
         shard.close(outcome)
 
@@ -150,6 +153,8 @@ class Finisher:
         if fetch.interrupted:
             return
         fetch.record_known()
+        if fetch.comparison:
+            fetch.comparison.links = [*fetch.visit.links]
         fetch.shard.add_links(fetch.visit)
         if not fetch.shard.frontier.reads_outcomes:
             self._fetches.undecided.remove(fetch)

@@ -20,5 +20,11 @@ class Placement(NamedTuple):
     work: int = 0
     carries: int = 0
     is_get: bool = True
-    #: A hash of the callback that has made it.
+    #: Hashes of the callback that has made it, and of its own.
     maker: int = 0
+    callback: int = 0
+    is_redirect: bool = False
+    #: Its source is being fetched for the second time in this round, with newer values.
+    is_correction: bool = False
+    #: The number of the round that it was made in.
+    round: int = 0

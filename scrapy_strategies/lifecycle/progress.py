@@ -50,7 +50,7 @@ class Progress:
     def _update(self) -> dict[str, float]:
         frontiers = [shard.frontier for shard in self._job.shards]
         figures: dict[str, float] = {
-            "fetched": sum(each.graph.counts["fetched"] for each in frontiers),
+            "fetched": sum(each.graph.pages_fetched for each in frontiers),
             "waiting": sum(each.waiting for each in frontiers),
             "sites": len(frontiers[0].graph.sites) if len(frontiers) == 1 else self._own_sites(),
             "failed": sum(each.failures.count for each in frontiers),
@@ -81,7 +81,8 @@ class Progress:
         rounds = self._job.home.frontier.rounds
         if rounds:
             figures = round_figures(shard.frontier for shard in self._job.shards)
-            logger.info("Round %s: %s", rounds.history.labels[-1], round_summary(figures))
+            scope = ", in this worker's shards" if self._plan.options.redis_url else ""
+            logger.info("Round %s%s: %s", rounds.history.labels[-1], scope, round_summary(figures))
 
     def _own_sites(self) -> int:
         """Count only the sites fetched from: a shard also knows those that it links to."""

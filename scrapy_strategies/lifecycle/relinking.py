@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from zlib import crc32
 
 from scrapy import Request
@@ -19,10 +20,11 @@ from scrapy_strategies.frontier.history import (
     NEEDS_LINK,
     PASSES_DATA,
     RELINKED,
+    WAS_RELINKED,
 )
 from scrapy_strategies.frontier.rounds import Rounds
 from scrapy_strategies.frontier.tickets import COUNTED, FIRST, SCORED, START
-from scrapy_strategies.graph.graph import FAILED
+from scrapy_strategies.graph.graph import FAILED, SEED
 from scrapy_strategies.graph.records import Link
 from scrapy_strategies.lifecycle.item_values import safe_field_texts
 from scrapy_strategies.lifecycle.placement import Placement
@@ -38,23 +40,28 @@ _SCRAPYS_META = {
 }
 
 
-def callback_of(request: Request) -> tuple[str, object]:
+def _callback_of(request: Request) -> tuple[str, object]:
     return getattr(request.callback, "__name__", ""), request.meta.get("rule")
 
 
-def with_work(how: Placement, request: Request, maker: int, ignored: tuple[str, ...]) -> Placement:
+def callback_hash(request: Request) -> int:
+    name, rule = _callback_of(request)
+    return crc32(repr((name or "parse", rule)).encode())
+
+
+def with_work(how: Placement, request: Request, ignored: tuple[str, ...]) -> Placement:
     """Add a summary of what a request gives its callback."""
     data = {
         key: value
         for key, value in request.meta.items()
         if key not in _SCRAPYS_META and not str(key).startswith("_")
     }
-    texts = safe_field_texts({"": [callback_of(request), request.cb_kwargs, data]}, ignored)
+    texts = safe_field_texts({"": [_callback_of(request), request.cb_kwargs, data]}, ignored)
     return how._replace(
         work=crc32(texts[""].encode(errors="surrogatepass")),
         carries=len(request.cb_kwargs) + len(data),
         is_get=request.method == "GET",
-        maker=maker,
+        callback=callback_hash(request),
     )
 
 
@@ -95,6 +102,13 @@ class Relinker:
             rounds.keep(page, ticket)  # it takes over, so that a page never has two
         return ticket
 
+    def correct(self, link: Link, request: Encoded, how: Placement) -> None:
+        """Take a repeat that has newer values. It cannot go back up, so corrections never loop."""
+        ticket = self._rounds.kept[link.page]
+        is_below = ticket and how.depth <= self._frontier.tickets.depth[ticket]
+        if is_below and how.carries and self._is_lasting(link.page, how, is_early_start=False):
+            self._replace(link, request, how, is_early_start=False)
+
     def _is_lasting(self, page: int, how: Placement, is_early_start: bool) -> bool:
         """Whether a request is the one that the page is revisited with.
 
@@ -110,10 +124,9 @@ class Relinker:
     def _replace(self, link: Link, request: Encoded, how: Placement, is_early_start: bool) -> bool:
         page, rounds = link.page, self._rounds
         record = self._requests.record(page)
-        is_poorer = how.carries < record.carries and how.maker != record.maker
-        if is_poorer and not self._frontier.graph.flags[page] & FAILED:
-            return False  # such as a link from a related product, beside the one from its list
         has_other_work = record.work not in (0, how.work)  # 0 if it was queued before any round
+        if has_other_work and self._is_outranked(page, how, record):
+            return False
         has_lastmods = link.lastmod is not None and record.visited_lastmod is not None
         has_moved = has_lastmods and link.lastmod != record.visited_lastmod
         self._requests.replace(rounds.kept[page], request)
@@ -133,13 +146,37 @@ class Relinker:
                 rounds.linked(page)
         return True
 
+    def _is_outranked(self, page: int, how: Placement, record: PageRecord) -> bool:
+        """Whether a fresh crawl would most likely have met the page's saved request first.
+
+        Revisits come in any order, so the first link of a round need not be that one.
+        """
+        frontier, marks = self._frontier, self._marks[page]
+        has_other_callback = how.callback != record.callback
+        # As from a withdrawn product to its category, or to its successor.
+        if how.is_redirect and not record.is_redirect:
+            return has_other_callback or bool(marks & WAS_RELINKED)
+        is_deeper = how.depth > frontier.tickets.depth[self._rounds.kept[page]]
+        if has_other_callback and is_deeper and marks & WAS_RELINKED:
+            return True
+        # As a link from a related product, beside the one from its list.
+        is_poorer = how.carries < record.carries and how.maker != record.maker
+        return is_poorer and not (record.is_redirect or frontier.graph.flags[page] & FAILED)
+
     def _note(self, link: Link, how: Placement, record: PageRecord) -> None:
         marks = self._marks[link.page] & ~(CARRIES_DATA | NEEDS_LINK) | RELINKED
-        marks |= CARRIES_DATA * bool(how.carries) | NEEDS_LINK * (not how.is_get)
+        is_sent_home = how.is_redirect and self._frontier.graph.flags[link.page] & SEED > 0
+        marks |= CARRIES_DATA * bool(how.carries) | NEEDS_LINK * (is_sent_home or not how.is_get)
         marks |= IS_START * (not how.filtered) | HAS_LASTMOD * (link.lastmod is not None)
         self._marks[link.page] = marks
-        lastmod = record.lastmod if link.lastmod is None else link.lastmod
-        values = how.work, how.carries, how.maker if how.carries else 0, lastmod
-        if (record.work, record.carries, record.maker, record.lastmod) != values:
-            record.work, record.carries, record.maker, record.lastmod = values
-            self._requests.put_record(link.page, record)
+        noted = replace(
+            record,
+            work=how.work,
+            carries=how.carries,
+            maker=how.maker if how.carries else 0,
+            callback=how.callback,
+            is_redirect=how.is_redirect,
+            lastmod=record.lastmod if link.lastmod is None else link.lastmod,
+        )
+        if noted != record:
+            self._requests.put_record(link.page, noted)

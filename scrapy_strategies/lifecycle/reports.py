@@ -20,9 +20,9 @@ class FailureReport:
     """Remembers a few URLs for each reason, since the frontier has only numbers."""
 
     def __init__(self, is_saved: bool) -> None:
-        self._remedy = "They stay in the job, and the same command tries them again."
+        self._remedy = "Failed pages stay in the job, and the same command tries them again."
         if not is_saved:
-            self._remedy = "With JOBDIR set, a later run would try them again."
+            self._remedy = "With JOBDIR set, a later run would try failed pages again."
         self._examples: defaultdict[str, list[str]] = defaultdict(list)
 
     def add(self, outcome: Outcome) -> None:

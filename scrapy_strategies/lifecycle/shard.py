@@ -67,10 +67,10 @@ class Shard:
         self.urgent: deque[int] = deque()
         self._backlog = backlog
         self._router = router
-        self._relinker = None
+        self.relinker = None
         if frontier.rounds:
             assert isinstance(requests, DurableRequests)
-            self._relinker = Relinker(frontier, frontier.rounds, requests)
+            self.relinker = Relinker(frontier, frontier.rounds, requests)
 
     def add_page(self, key: bytes, url: str, site: str, source: Visit | None) -> int:
         is_foreign = self._router is not None and self._router.is_foreign(key, site)
@@ -111,13 +111,22 @@ class Shard:
 
     def accept(self, link: Link, request: Encoded, how: Placement, is_offsite: bool = False) -> int:
         """Like ``queue``, for a saved request to one of this shard's own pages."""
-        page, relinker, add = link.page, self._relinker, self._add
+        page, relinker, add = link.page, self.relinker, self._add
         ticket = relinker.accept(link, request, how, add) if relinker else add(link, request, how)
-        if how.filtered and ticket is not None:
+        # One that an earlier round has left in an inbox must give way to a newer one.
+        if how.filtered and ticket is not None and how.round == self.frontier.round:
             self.frontier.mark_seen(page, is_offsite)
         if self.frontier.depths:
             self.frontier.shorten(page, how.depth)
         return ticket or 0
+
+    def correct(self, link: Link, request: Request, how: Placement) -> None:
+        """Pass on a repeat that may have newer values than its page has had in this round."""
+        encoded = self.requests.encode(request) if how.carries else None
+        if encoded and self._router and self.flags[link.page] & FOREIGN:
+            self._router.send(link, request, encoded, how)
+        elif encoded and self.relinker:
+            self.relinker.correct(link, encoded, how)
 
     def peek(self, gate: Gate | None) -> int:
         ticket = self.frontier.peek(gate)
@@ -216,5 +225,6 @@ class Shard:
         self.index.add(blake2b(b"\0%d" % page, digest_size=KEY_BYTES).digest(), page)
         if visit.is_revisit or self.flags[visit.page] & SEED:
             frontier.seed(page)
+        graph.counts["stand_ins"] = graph.counts.get("stand_ins", 0) + 1
         links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}
         frontier.add_links(replace(visit, page=page, links=links, too_deep=[], ticket=0))

@@ -14,8 +14,11 @@ class PageRecord:
     #: A hash of what the page's request gives its callback, and how many values that is.
     work: int = 0
     carries: int = 0
-    #: A hash of the callback that has made that request.
+    #: Hashes of the callback that has made that request, and of its own.
     maker: int = 0
+    callback: int = 0
+    #: Whether that request came from a redirect, and not from a link.
+    is_redirect: bool = False
     #: The sitemap's last lastmod for the page, and the one that it had at its last visit.
     lastmod: float | None = None
     visited_lastmod: float | None = None
@@ -24,6 +27,8 @@ class PageRecord:
     #: A hash of the pages that it links to; and those pages, if not the same as at its first visit.
     links_hash: int = 0
     links: list[int] | None = None
+    #: The page that it redirected to at its last visit, or the URL if that was not followed.
+    leads_to: int | str | None = None
     #: For each of its requests: the round of its last visit, and the hashes of the items delivered.
     delivered: dict[str, list[Any]] = field(default_factory=dict)
     #: For a sample of the pages, a hash of each field of their items.
