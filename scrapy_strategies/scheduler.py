@@ -210,7 +210,9 @@ class StrategyScheduler(BaseScheduler):
     def known_links(self, response: Response | None) -> KnownLinks | None:
         """For LinkGraphMiddleware and NewLinkExtractor, which leave out links to known pages."""
         fetch = self._fetches.of_result(response)
-        if fetch is None or fetch.corrects or self._repeats.obstacle():
+        if fetch is None or self._repeats.obstacle():
+            return None
+        if fetch.corrects or self._dispatcher.logins.is_step(fetch):  # their repeats may count
             return None
         return KnownLinks(fetch, self._repeats)
 

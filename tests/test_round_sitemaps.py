@@ -4,7 +4,7 @@ import pytest
 from pytest_twisted import ensureDeferred
 
 from tests.spiders import Sitemap
-from tests.web import Page, name, url
+from tests.web import Page, name, redirect, url
 
 
 class Mapped:
@@ -67,3 +67,37 @@ async def test_a_passing_refusal_does_not_use_up_a_new_lastmod(web, run_round, s
     await run_round(2, spider=Versions)
     web.pages = site
     assert (await run_round(3, spider=Versions)).pages == ["50"]
+
+
+@ensureDeferred
+async def test_a_sitemap_that_was_away_for_a_round_is_read_in_the_next(web, run_round):
+    site = Mapped(web, 100)
+    listing = f"<sitemap><loc>{url('part.xml')}</loc></sitemap>"
+    listing += "".join(f"<sitemap><loc>{url(f'none{n}.xml')}</loc></sitemap>" for n in range(3))
+    index = Page(
+        body=f"<sitemapindex>{listing}</sitemapindex>", headers={"Content-Type": "text/xml"}
+    )
+    for label, is_away in enumerate([False, True, False]):
+        site.versions[50] = site.lastmods[50] = label // 2
+        site.versions[100 + label] = site.lastmods[100 + label] = 0
+        pages = {"index.xml": index, "part.xml": Page(status=404) if is_away else site("index.xml")}
+        web.pages = lambda page, pages=pages: (
+            pages.get(page) or (site(page) if page.isdigit() else Page(status=404))
+        )
+        result = await run_round(label, spider=Versions, STRATEGY_BUDGET=20 if label else None)
+    assert result.pages == ["101", "102", "50"]
+
+
+@ensureDeferred
+async def test_a_new_lastmod_counts_for_the_target_of_a_redirect(web, run_round):
+    site = Mapped(web, 100)
+
+    def page(address):
+        return redirect(f"to{address}") if address.isdigit() else site(address.removeprefix("to"))
+
+    web.pages = page
+    await run_round(1, spider=Versions)
+    for number in (10, 50, 90):
+        site.versions[number] = site.lastmods[number] = 1
+    result = await run_round(2, spider=Versions, STRATEGY_BUDGET=12)
+    assert result.pages == ["to10", "to50", "to90"]

@@ -302,6 +302,13 @@ async def test_exports_follow_redirects_and_failures_of_later_rounds(web, run_ro
 
 
 @ensureDeferred
+async def test_a_lower_depth_limit_holds_for_revisits(web, run_round):
+    web.pages = graph("A>B C D; B>E; E>F")
+    await run_round(1, spider=Follow)
+    assert sorted((await run_round(2, spider=Follow, DEPTH_LIMIT=1)).fetched) == [*"ABCD"]
+
+
+@ensureDeferred
 async def test_a_round_needs_a_job(web):
     with pytest.raises(StrategyError, match="STRATEGY_ROUND needs"):
         await crawl(web, "Opic", settings={"STRATEGY_ROUND": "1"})

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
+from sys import intern
 
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.frontier.frontier import Frontier
@@ -13,7 +14,7 @@ from scrapy_strategies.frontier.tickets import COUNTED, START
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.urls import site_of
+from scrapy_strategies.urls import host_of_name, site_of
 
 _REDIRECT_PRIORITY = 2
 
@@ -39,12 +40,13 @@ class Replay:
         if not (options.trap_guard or (options.trap_guard is None and strategy.guards_traps)):
             options = replace(options, trap_guard=False)  # nobody is there to be warned
         self.frontier = Frontier(strategy, options, prior=prior)
-        self._web, self._hosts = web, web.hosts
+        self._web = web
         self._options = options
         self._concurrency, self._per_host = concurrency, per_host
         self._delay, self._latency = delay, latency
         self._number = [-1] * len(web)  # the frontier's number for each page of the graph
         self._page: list[int] = []
+        self._host: list[str] = []
         #: The simulated time in seconds, at which the page that was yielded last is requested.
         self.now = 0.0
         self._active: dict[str, int] = {}
@@ -130,7 +132,9 @@ class Replay:
 
     def _add_page(self, page: int, source: Visit | None) -> int:
         url = self._web.urls[page]
-        site = site_of(self._hosts[page], self._options.site)
+        host = intern(host_of_name(url))
+        site = site_of(host, self._options.site)
+        self._host.append(host)
         number = self._number[page] = self.frontier.add_page(url, site, source)
         self._page.append(page)
         return number
@@ -140,6 +144,6 @@ class Replay:
     ) -> None:
         url, number = self._web.urls[page], self._number[page]
         depth = source.depth + (not priority) if source else 0
-        self.frontier.add_ticket(number, self._hosts[page], source, priority, depth, flags)
+        self.frontier.add_ticket(number, self._host[number], source, priority, depth, flags)
         if self.frontier.reads_links:
             self.frontier.link(Link(number, url, source, text))

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from sys import intern
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from scrapy_strategies.strategies.flow import DAMPING
-from scrapy_strategies.urls import host_of_name
 
 Numbers = NDArray[np.intp]
 
@@ -51,10 +49,6 @@ class Web:
     @cached_property
     def offsets(self) -> Numbers:
         return np.searchsorted(self.sources, np.arange(len(self) + 1))
-
-    @cached_property
-    def hosts(self) -> list[str]:
-        return [intern(host_of_name(url)) for url in self.urls]
 
     def links(self, page: int) -> list[int]:
         offsets, targets = self._views

@@ -52,20 +52,24 @@ class SharedJob:
         #: What the commit that is being written counts.
         self.unsent_starts = self.unsent_downloads = 0
         self._is_loading = self._is_reading = False
-        budget = plan.options.budget
-        self._pace = RevisitPace(budget) if budget and len(joined.labels) > 1 else None
+        self._pace = RevisitPace(plan.options.budget) if len(joined.labels) > 1 else None
 
     def peek(self, gate: Gate | None) -> tuple[Shard, int]:
         best, best_ticket, best_standing = self.private, 0, None
         if monotonic() >= self.leased_until or self.overview.is_logging_in():
             return self.home, 0
+        is_open = self.is_open()
         for each in self.held.values():
             frontier = each.frontier
             if (frontier.waiting or frontier.peek_again) and not each.is_draining:
                 ticket = each.shard.peek(gate)
+                if ticket and self._pace and frontier.is_opening(ticket):
+                    best, best_ticket, is_open = each, ticket, True
+                    break
                 if ticket and (best_standing is None or frontier.standing(ticket) < best_standing):
                     best, best_ticket, best_standing = each, ticket, frontier.standing(ticket)
-        if best_ticket and best.frontier.is_revisit(best_ticket) and not self.allows_revisit():
+        is_revisit = best_ticket and best.frontier.is_revisit(best_ticket)
+        if not is_open or (is_revisit and not self.allows_revisit()):
             return self.home, 0
         if best_ticket and not best.can_take(best_ticket):
             if not self._is_reading:
@@ -74,15 +78,22 @@ class SharedJob:
             return best.shard, 0
         return best.shard, best_ticket
 
+    def is_open(self) -> bool:
+        """Whether more than the start pages may go out."""
+        if self._pace is None:
+            return True
+        is_starting = self.is_logging_in or self.waiting_starts() > 0
+        is_opening = is_starting or not self.overview.has_begun_round()
+        openings = (each.frontier.opening for each in self.held.values())
+        return self._pace.is_open(is_opening=is_opening) and not any(
+            opening and opening.pages() for opening in openings
+        )
+
     def allows_revisit(self) -> bool:
         if self._pace is None:
             return True
-        overview = self.overview
         in_progress = sum(each.frontier.in_progress for each in self.held.values())
-        is_opening = self.is_logging_in or self.waiting_starts() or not overview.has_begun_round()
-        return self._pace.allows(
-            self.downloads(), in_progress * len(overview.workers), is_opening=bool(is_opening)
-        )
+        return self._pace.allows_revisit(self.downloads(), in_progress * len(self.overview.workers))
 
     def has_pending_requests(self) -> bool:
         return not self.is_done or self._has_local_work()

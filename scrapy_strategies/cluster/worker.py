@@ -162,6 +162,7 @@ class Worker:
             job.waiting_starts(),
             draining,
             job.overview.is_logging_in(),
+            job.is_open(),
         )
         if self._plan.options.budget:
             news = news, job.downloads(), job.allows_revisit()

@@ -92,15 +92,14 @@ class Frontier:
         self.rounds = None
         self.begins_round = False
         if labels:
-            self.rounds = Rounds(
-                graph, self.tickets, self._by_page, ordering, options.budget, states.wake
-            )
+            self.rounds = Rounds(graph, self.tickets, self._by_page, ordering, options, states.wake)
             self.begins_round = len(labels) > self.rounds.history.number
             if self.begins_round:
                 self.site_budget.reset()
                 self.rounds.begin(labels)
         #: The number of the present round, or 0.
         self.round = len(labels)
+        self.opening = self.rounds.opening if self.rounds and self.round > 1 else None
         if is_new_run or self.begins_round:
             states.begin_run(options.depth_limit)
         self.depths = None
@@ -210,6 +209,8 @@ class Frontier:
             tier = FIRST if starts <= FIRST_STARTS else TURN
         ticket = self.tickets.add(page, slot, priority, depth, tier, flags)
         self._states.enter(ticket, page, paused)
+        if self.opening and tier == FIRST:
+            self.opening.add(page)
         return ticket
 
     def wants_too_deep(self, page: int) -> bool:
@@ -236,6 +237,8 @@ class Frontier:
         queue, ordering = self._queue, self._ordering
         ordering.queue_staged()
         self.peek_again = False
+        if self.opening and (pages := self.opening.pages()):
+            return self._peek_among(pages, gate)
         for _ in range(_SET_ASIDE_AT_ONCE):
             ticket = queue.peek(gate)
             if ticket and (self._set_aside(ticket) or ordering.reconsiders(ticket)):
@@ -253,6 +256,9 @@ class Frontier:
     def standing(self, ticket: int) -> tuple[int, float, int]:
         """Return a value that compares the tickets of different frontiers: smaller goes first."""
         return self._queue.standing(ticket)
+
+    def is_opening(self, ticket: int) -> bool:
+        return self.opening is not None and self.tickets.page[ticket] in self.opening
 
     def is_revisit(self, ticket: int) -> bool:
         tier: int = self.tickets.tier[ticket]
@@ -287,6 +293,8 @@ class Frontier:
             visit.is_revisit = bool(
                 self.rounds.history.last_visit[page] or self.graph.flags[page] & FETCHED
             )
+        if self.opening:
+            self.opening.dispatched(page)
         self._ordering.dispatched(visit)
         return visit
 
@@ -321,6 +329,8 @@ class Frontier:
     def add_links(self, visit: Visit) -> None:
         """Count the links of a fetched page, unless an earlier fetch has."""
         graph, page, links = self.graph, visit.page, visit.links
+        if self.rounds:
+            visit.asked_for = [link for link in links if link != page]
         if graph.redirects and not graph.redirects.keys().isdisjoint(links):
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
@@ -346,6 +356,8 @@ class Frontier:
 
     def redirect(self, visit: Visit, target: int) -> None:
         graph, page = self.graph, visit.page
+        if self.opening:
+            self.opening.redirected(page, target)
         if self.depths:
             self.depths.reach(target, self.depths.depth_of(visit))
         if graph.flags[page] & FETCHED or (
@@ -441,6 +453,14 @@ class Frontier:
         while self.is_refreshing:
             self.work()
 
+    def _peek_among(self, pages: list[int], gate: Gate | None) -> int:
+        for page in pages:
+            for ticket in self._by_page.some_of(page):
+                can_start = self._queue.queued[ticket] and (not gate or gate(self.slot_of(ticket)))
+                if can_start and not self._set_aside(ticket):
+                    return ticket
+        return 0
+
     def _is_revisits_turn(self, best_other: int) -> bool:
         assert self.rounds is not None
         if best_other:
@@ -455,6 +475,8 @@ class Frontier:
     def _end(self, visit: Visit, *, is_refunded: bool) -> None:
         visit.outcome = None  # each refers to the other, which would delay freeing them
         self.in_progress -= 1
+        if self.opening:
+            self.opening.ended(visit)
         self._queue.release_hold(visit.ticket)
         budget = self.site_budget
         ticket = budget.ended(visit.page, is_refunded=is_refunded, is_continued=visit.is_succeeded)

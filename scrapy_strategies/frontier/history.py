@@ -17,7 +17,7 @@ from scrapy_strategies.graph.state import Blob, State, view
 # Bits of History.marks. The first four say how the page's last round went.
 NEW, CHANGED, UNCHANGED, GONE = 1, 2, 4, 8
 CARRIES_DATA = 16  # its request has cb_kwargs or meta of the spider's, which can go out of date
-NEEDS_LINK = 32  # its request is sent again only if a page asks for that, as when it is no GET
+NEEDS_LINK = 32  # its request is no GET, and is sent again only if a page asks for that
 HAS_LASTMOD = 64  # a sitemap has given it a lastmod
 IS_SITEMAP = 128  # it gives other pages their lastmod
 IS_START = 256  # its lasting request is an unfiltered one from start()

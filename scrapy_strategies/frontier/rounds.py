@@ -22,6 +22,7 @@ from scrapy_strategies.frontier.history import (
     WAS_RELINKED,
     History,
 )
+from scrapy_strategies.frontier.opening import Opening
 from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.tickets import (
@@ -35,8 +36,9 @@ from scrapy_strategies.frontier.tickets import (
     SCORED,
     Tickets,
 )
-from scrapy_strategies.graph.graph import SEED, SEEN, Graph
+from scrapy_strategies.graph.graph import SEEN, Graph
 from scrapy_strategies.graph.state import edit, view
+from scrapy_strategies.options import Options
 
 # Revisits are scored anew at these shares of the budget, to notice a change of the whole site.
 RESCORE_AT = 0.05, 0.15, 0.4
@@ -66,7 +68,7 @@ class Rounds:
         tickets: Tickets,
         by_page: PageTickets,
         ordering: Ordering,
-        budget: int | None,
+        options: Options,
         wake: Callable[[int], None],
     ) -> None:
         self.history = History(graph)
@@ -74,11 +76,14 @@ class Rounds:
         self._tickets = tickets
         self._by_page = by_page
         self._ordering = ordering
-        self._budget = budget
+        self._budget, self._depth_limit = options.budget, options.depth_limit
         self._wake = wake
         self._marks = self.history.marks
         #: Each page's lasting ticket, or 0.
         self.kept = graph.pages.column("kept_ticket", "I")
+        #: Whether that request is good for one round only, and so always waits for a link.
+        self.expires = graph.pages.column("request_expires", "B")
+        self.opening = Opening(by_page, self._hasten)
         # The last round in which a lastmod of the site has moved, and has hidden a change.
         self._lastmod_moved = graph.site_columns.column("lastmod_moved", "H")
         self._lastmod_lied = graph.site_columns.column("lastmod_lied", "H")
@@ -101,9 +106,8 @@ class Rounds:
         was_relinked = marks & RELINKED > 0
         marks &= ~np.uint16(RELINKED | WAS_RELINKED | CONFIRMED | AGAIN | HAS_RUN)
         marks[was_relinked] |= WAS_RELINKED
-        # A redirect to a start page may have failed in its callback. It returns only if it recurs.
-        is_start = (marks & NEEDS_LINK > 0) & (view(self._graph.flags) & SEED > 0)
-        edit(tickets.flags)[view(self.kept)[is_start]] &= ~np.uint8(FOR_NEXT_RUN)
+        flags, expired = edit(tickets.flags), view(self.kept)[view(self.expires) > 0]
+        flags[expired] = flags[expired] & ~np.uint8(FOR_NEXT_RUN) | RESTING
         self._graph.counts.update(starts=0, downloads=0)
         pages = self._resting_pages()
         is_reserved = (
@@ -139,6 +143,8 @@ class Rounds:
     def promote(self, page: int, tier: int, priority: float, *, again: bool = False) -> None:
         """Fetch a known page as if it were new, or a start page; *again* if that is in progress."""
         ticket, tickets, queue = self.kept[page], self._tickets, self._ordering.queue
+        if tier == FIRST and self.history.number > 1:
+            self.opening.add(page)
         is_resting = tickets.flags[ticket] & RESTING
         if not is_resting and not self._by_page.is_waiting(ticket, page):
             self._marks[page] |= AGAIN * again
@@ -158,9 +164,11 @@ class Rounds:
         flags = self._tickets.flags[self.kept[page]]
         if flags & (RESTING | FOR_NEXT_RUN) != RESTING or marks & HAS_RUN:
             return
-        if marks & CONFIRMED or (marks & GONE and self._budget and history.age(page) < GONE_ROUNDS):
-            return
-        self._revisit(page, history.age(page))
+        is_left_alone = marks & GONE and self._budget and history.age(page) < GONE_ROUNDS
+        if marks & IS_SITEMAP:
+            self.promote(page, SCORED, 0)
+        elif not (marks & CONFIRMED or is_left_alone):
+            self._revisit(page, history.age(page))
 
     def lastmod_moved(self, page: int) -> None:
         self._lastmod_moved[self._graph.site[page]] = self.history.number
@@ -197,6 +205,10 @@ class Rounds:
             self._ordering.add_work(self._release())
         return self.has_reserve
 
+    def _hasten(self, page: int) -> None:
+        if self.kept[page] and self._marks[page] & (RELINKED | HAS_RUN | GONE) == RELINKED:
+            self.promote(page, SCORED, 0)
+
     def _keep_open_tickets(self) -> None:
         """In a job that began without rounds, a seen page's open ticket becomes its lasting one."""
         tickets = self._tickets.having(OPEN)
@@ -208,6 +220,9 @@ class Rounds:
         """Return the pages that can be revisited without a link, and were not in this round."""
         flags = view(self._tickets.flags)[view(self.kept)]
         is_due = view(self._marks) & (GONE | NEEDS_LINK | HAS_RUN) == 0
+        is_due &= view(self.expires) == 0
+        if self._depth_limit:
+            is_due &= view(self._tickets.depth)[view(self.kept)] <= self._depth_limit
         return np.flatnonzero((flags & (RESTING | FOR_NEXT_RUN) == RESTING) & is_due)
 
     def _release(self) -> Iterator[None]:

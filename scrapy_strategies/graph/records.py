@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -27,6 +28,8 @@ class Visit:
     is_revisit: bool = False
     #: The pages that it links to beyond DEPTH_LIMIT, which are not among its links.
     too_deep: list[int] = field(default_factory=list)
+    #: In a job with rounds, its links as written, before any known redirect is applied to them.
+    asked_for: Sequence[int] = ()
     #: Whether a retry, or a redirect within the site, has been queued in its place.
     is_succeeded: bool = False
     #: The requests that it has queued in this frontier, if the strategy groups pages.

@@ -77,6 +77,8 @@ class Admitter:
                 site = site_of(host, self._site_kind)
                 page = shard.add_page(key, request.url, site, source.visit if source else None)
             if source is not None:
+                if repeat and request.method != "GET":
+                    repeat = not self._logins.includes(request, source, is_start)
                 if repeat and source.corrects and page not in source.visit.links:
                     self._correct(source, page, host, request)
                 repeat |= self._record(source, page, request, filtered)
@@ -116,9 +118,11 @@ class Admitter:
 
     def _with_work(self, how: Placement, request: Request, source: Fetch | None) -> Placement:
         if source and source.comparison:
+            is_revisit = source.shard.frontier.is_revisit(source.visit.ticket)
             how = how._replace(
                 maker=source.comparison.callback_hash,
                 is_redirect=source.outcome.replaced,
+                is_due=source.outcome.replaced and not is_revisit,
                 is_correction=source.corrects,
             )
         return with_work(how._replace(round=self._round), request, self._ignored_fields)

@@ -53,8 +53,6 @@ class Comparison:
         self._hashes: dict[str, None] = {}
         self._fields: Counter[str] = Counter()
         self._has_forgotten = False
-        #: The page's links as they are written, before any known redirect is applied to them.
-        self.links: list[int] = []
         #: The page that it redirects to, or the URL if that is not followed.
         self.leads_to: int | str | None = None
 
@@ -98,7 +96,7 @@ class Comparison:
         is_gone = outcome.status in GONE_STATUSES
         if changed and history.marks[page] & CONFIRMED:
             self._rounds.lastmod_lied(page)
-        links = [link for link in self.links if link != page]
+        links = [*visit.asked_for]
         links_hash = crc32(repr(links).encode())
         if visit.is_revisit and links_hash != record.links_hash:
             record.links = links
@@ -111,7 +109,8 @@ class Comparison:
         record.links_hash, record.leads_to = links_hash, self.leads_to
         record.visited_lastmod = record.lastmod if 0 < outcome.status < 400 else None
         self._requests.put_record(page, record)
-        history.marks[page] = history.marks[page] & ~IS_SITEMAP | IS_SITEMAP * is_sitemap
+        if outcome.status < 400:
+            history.marks[page] = history.marks[page] & ~IS_SITEMAP | IS_SITEMAP * is_sitemap
         history.record(
             page, changed=changed, items=outcome.items, new_links=len(visit.found), is_gone=is_gone
         )

@@ -153,8 +153,6 @@ class Finisher:
         if fetch.interrupted:
             return
         fetch.record_known()
-        if fetch.comparison:
-            fetch.comparison.links = [*fetch.visit.links]
         fetch.shard.add_links(fetch.visit)
         if not fetch.shard.frontier.reads_outcomes:
             self._fetches.undecided.remove(fetch)

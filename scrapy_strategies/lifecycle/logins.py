@@ -47,11 +47,14 @@ class Logins:
             return False
         if source is None:
             return is_start and request.dont_filter and request.priority >= self._least_priority
-        if source.shard is not self._job.home or source.visit.ticket not in self._tickets:
+        if not self.is_step(source):
             return False
         if source.outcome.replaced:
             return source.outcome.status > 0  # a retry takes its turn like any other
         return request.dont_filter or request.method != "GET"
+
+    def is_step(self, fetch: Fetch) -> bool:
+        return fetch.visit.ticket in self._tickets and fetch.shard is self._job.home
 
     def add(self, ticket: int) -> None:
         self._requests_left -= 1

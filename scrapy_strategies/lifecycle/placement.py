@@ -24,6 +24,10 @@ class Placement(NamedTuple):
     maker: int = 0
     callback: int = 0
     is_redirect: bool = False
+    #: It is the redirect of a page that was fetched as new or changed, and no mere revisit.
+    is_due: bool = False
+    #: It has a token or a session id of the spider's own.
+    has_token: bool = False
     #: Its source is being fetched for the second time in this round, with newer values.
     is_correction: bool = False
     #: The number of the round that it was made in.

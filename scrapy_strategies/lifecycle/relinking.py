@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from zlib import crc32
@@ -38,6 +39,7 @@ _SCRAPYS_META = {
     *("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls", "retry_times"),
     *("link_text", "link_weight", "proxy", "referrer_policy", "rule"),
 }
+_is_token_name = re.compile(r"(?i)auth(?!ority)|token|[cx]srf|sess|jwt|sid\b").search
 
 
 def _callback_of(request: Request) -> tuple[str, object]:
@@ -47,6 +49,18 @@ def _callback_of(request: Request) -> tuple[str, object]:
 def callback_hash(request: Request) -> int:
     name, rule = _callback_of(request)
     return crc32(repr((name or "parse", rule)).encode())
+
+
+def _has_token(request: Request) -> bool:
+    """Whether a header or a cookie of the spider's own looks as if it will expire."""
+    cookies = request.cookies
+    names = [*cookies] if isinstance(cookies, dict) else [each.get("name") for each in cookies]
+    names += [
+        name
+        for name, values in request.headers.items()
+        if values and not values[0].startswith(b"Basic ")
+    ]
+    return any(_is_token_name(repr(name)) for name in names)
 
 
 def with_work(how: Placement, request: Request, ignored: tuple[str, ...]) -> Placement:
@@ -62,6 +76,7 @@ def with_work(how: Placement, request: Request, ignored: tuple[str, ...]) -> Pla
         carries=len(request.cb_kwargs) + len(data),
         is_get=request.method == "GET",
         callback=callback_hash(request),
+        has_token=_has_token(request),
     )
 
 
@@ -137,7 +152,7 @@ class Relinker:
             rounds.lastmod_moved(page)
         if is_early_start and (is_unvisited or has_other_work):
             rounds.promote(page, FIRST, how.priority, again=has_other_work)
-        elif has_other_work or (has_moved and is_unvisited):
+        elif has_other_work or ((has_moved or how.is_due) and is_unvisited):
             rounds.promote(page, SCORED, how.priority, again=has_other_work)
         else:
             if has_lastmods and is_unvisited:
@@ -165,10 +180,12 @@ class Relinker:
 
     def _note(self, link: Link, how: Placement, record: PageRecord) -> None:
         marks = self._marks[link.page] & ~(CARRIES_DATA | NEEDS_LINK) | RELINKED
-        is_sent_home = how.is_redirect and self._frontier.graph.flags[link.page] & SEED > 0
-        marks |= CARRIES_DATA * bool(how.carries) | NEEDS_LINK * (is_sent_home or not how.is_get)
+        marks |= CARRIES_DATA * bool(how.carries) | NEEDS_LINK * (not how.is_get)
         marks |= IS_START * (not how.filtered) | HAS_LASTMOD * (link.lastmod is not None)
         self._marks[link.page] = marks
+        # Only its redirect sends a start page to a product's callback, say.
+        is_sent_home = how.is_redirect and self._frontier.graph.flags[link.page] & SEED > 0
+        self._rounds.expires[link.page] = how.has_token or is_sent_home
         noted = replace(
             record,
             work=how.work,
