@@ -213,6 +213,21 @@ async def test_only_the_changed_items_of_a_list_go_on(web, run_round):
 
 
 @ensureDeferred
+async def test_a_cursor_that_comes_back_gives_its_items_again(web, run_round):
+    class Cursors(Follow):
+        def parse(self, response):
+            yield scrapy_module.Request(url("rows"), self.rows, method="POST", body=response.body)
+
+        def rows(self, response):
+            yield {"page": response.text}
+
+    for label, (cursor, row) in enumerate([("a", "old"), ("b", "new"), ("a", "old")]):
+        web.pages = {"A": Page(body=cursor), "rows": Page(body=row)}
+        assert (await run_round(label, spider=Cursors)).pages == [row]
+    assert (await run_round(3, spider=Cursors)).pages == []
+
+
+@ensureDeferred
 async def test_a_page_that_comes_back_gives_its_item_again(web, run_round):
     for label, (status, pages) in enumerate([(200, ["A", "B"]), (410, []), (200, ["B"])]):
         web.pages = {"A": ["B"], "B": Page(status=status)}

@@ -36,7 +36,7 @@ from scrapy_strategies.frontier.tickets import (
     SCORED,
     Tickets,
 )
-from scrapy_strategies.graph.graph import SEEN, Graph
+from scrapy_strategies.graph.graph import FAILED, SEEN, Graph
 from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.options import Options
 
@@ -99,6 +99,9 @@ class Rounds:
         """Begin the last of *labels*. The tickets must not be queued yet."""
         if not self.history.number:
             self._keep_open_tickets()
+        if self._values.get("is_whole"):
+            self._values["last_whole"] = self.history.number
+        self._values["is_whole"] = not self._budget
         self.history.add_labels(labels)
         tickets, marks = self._tickets, edit(self._marks)
         # The first link to a page in this round is no repeat, and so can replace its request.
@@ -123,6 +126,12 @@ class Rounds:
         edit(tickets.priority)[kept[pages[is_sitemap]]] = 0
         self._score_revisits()
         self._values.update(has_reserve=bool(is_reserved.any()), starts=0)
+
+    def was_dropped(self, page: int) -> bool:
+        """Whether a page that needs a link got none in a round without a budget."""
+        needs_link = self._marks[page] & NEEDS_LINK or self.expires[page]
+        is_left = self.history.last_visit[page] < self._values.get("last_whole", 0)
+        return bool(needs_link and is_left and not self._graph.flags[page] & FAILED)
 
     def count_start(self) -> int:
         """Return how many start requests this round has had, with this one."""

@@ -123,9 +123,11 @@ class Comparison:
             self._requests.put_record(self._page, record)
 
     def _delivered(self) -> dict[str, list[Any]]:
-        """Leave out an unfiltered request that did not come at the page's last visit, since
-        another may have delivered newer items in its place.
+        """Leave out a request that the spider has not made for a while, since another may have
+        delivered newer items in its place.
         """
+        if self._rounds.was_dropped(self._page):
+            return {}
         history = self._history
         last, gap = history.last_visit[self._page], history.last_gap[self._page]
         since = last if last < history.number else last - gap
