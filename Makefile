@@ -19,7 +19,7 @@ demo: $(READY)
 
 test: $(READY)-dev
 	$(BIN)/python -m compileall -q scrapy_strategies tests
-	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,9 @@
 """The Scrapy settings of every test crawl."""
 
+import gc
+
+gc.set_threshold(50_000)  # collections took a tenth of the suite's time
+
 SPIDER_MODULES = ["tests.spiders"]
 DOWNLOADER_MIDDLEWARES = {"tests.spiders.ViaProxy": 10}
 TELNETCONSOLE_ENABLED = False
