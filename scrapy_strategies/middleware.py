@@ -18,7 +18,8 @@ from scrapy_strategies.lifecycle.repeats import Repeats, known_links
 
 # These neither drop a request nor change which page it is for.
 _HARMLESS = (RefererMiddleware, HttpErrorMiddleware, StartSpiderMiddleware, type(None))
-_OUTPUTS_BETWEEN_PAUSES = 200
+# During a pause other callbacks build their lists, which costs memory. So only long outputs pause.
+_OUTPUTS_WITHOUT_PAUSE, _OUTPUTS_BETWEEN_PAUSES = 1000, 200
 
 
 class LinkGraphMiddleware:
@@ -39,7 +40,7 @@ class LinkGraphMiddleware:
         try:
             async for output in result:
                 count += 1
-                if not count % _OUTPUTS_BETWEEN_PAUSES:
+                if count > _OUTPUTS_WITHOUT_PAUSE and not count % _OUTPUTS_BETWEEN_PAUSES:
                     await sleep(0)  # a sitemap must not hold up the event loop
                 if not (known and isinstance(output, Request) and known.record_request(output)):
                     yield output

@@ -8,7 +8,7 @@ import numpy as np
 
 from scrapy_strategies.graph.state import State, edit, view
 
-FIRST_CELLS, MOST_CELLS = 1 << 8, 1 << 18
+FIRST_CELLS, MOST_CELLS = 1 << 8, 1 << 17
 
 
 class Tally:
