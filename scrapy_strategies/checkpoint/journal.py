@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scrapy_strategies.checkpoint.store import LINKS, PAGES, STATE, Batch, Store
 from scrapy_strategies.graph.graph import LINK_LOGS
@@ -62,6 +63,15 @@ def _range(name: str, column: str, values: array[Any], start: int, end: int) -> 
     for at in range(start, end, step):
         rows = slice(at, min(at + step, end))
         yield name, column, values.typecode, at, memoryview(values)[rows].cast("B")
+
+
+def _distinct_rows(changed: array[int], end: int) -> NDArray[np.uint32]:
+    """Sorting is several times as fast as ``np.unique``, which hashes."""
+    rows = np.sort(np.array(changed))
+    is_kept = rows < end
+    is_kept[1:] &= rows[1:] != rows[:-1]
+    distinct: NDArray[np.uint32] = rows[is_kept]
+    return distinct
 
 
 class Journal:
@@ -180,8 +190,7 @@ class Journal:
             if values.all_changed:
                 self._to_compact.discard((name, column))
             elif values.changed_rows:
-                rows = np.array(values.changed_rows)
-                rows = np.unique(rows[rows < saved])
+                rows = _distinct_rows(values.changed_rows, saved)
                 if len(rows) and rows.tobytes() != listed:
                     listed = rows.tobytes()
                     yield name, _ROWS, "I", 0, listed
