@@ -4,6 +4,8 @@ import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from scrapy_strategies import signals
+
 if TYPE_CHECKING:
     from scrapy_strategies.errors import StrategyError
     from scrapy_strategies.extractor import LinkExtractor, NewLinkExtractor
@@ -38,6 +40,7 @@ __all__ = [
     "StrategyError",
     "StrategyScheduler",
     "Visit",
+    "signals",
 ]
 
 _HOMES = {

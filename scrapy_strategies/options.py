@@ -26,5 +26,9 @@ class Options:
     shards: int = 32
     lease_seconds: float = 10.0
     round: str | None = None
+    revisit: float = 1.0
+    item_key: tuple[str, ...] = ()
+    changes: str | None = None
+    accept_round: str | None = None
     #: Scrapy's DEPTH_LIMIT, if the frontier is to enforce it.
     depth_limit: int | None = None

@@ -20,7 +20,7 @@ from twisted.internet.defer import Deferred
 from scrapy_strategies import cluster, middleware
 from scrapy_strategies.analysis.prior import load_prior
 from scrapy_strategies.checkpoint.directory import JobDirectory
-from scrapy_strategies.checkpoint.loop import CommitLoop
+from scrapy_strategies.checkpoint.loop import Backend, CommitLoop
 from scrapy_strategies.compat.depth import let_deep_requests_through
 from scrapy_strategies.compat.engine import EngineHooks, is_inspection
 from scrapy_strategies.compat.jobdir import take_over_spider_state
@@ -32,13 +32,16 @@ from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.dispatch import Dispatcher
 from scrapy_strategies.lifecycle.ending import Ending
 from scrapy_strategies.lifecycle.exports import Exports
+from scrapy_strategies.lifecycle.fetch import Fetches
 from scrapy_strategies.lifecycle.job import Job, LocalJob
 from scrapy_strategies.lifecycle.links import watch_sitemaps
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.progress import Progress
 from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, KnownLinks, Repeats
+from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.store import MemoryRequests
+from scrapy_strategies.rounds.round import RunningRound
 from scrapy_strategies.settings import read_options, warn_of_leftovers
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
@@ -63,7 +66,7 @@ def _is_not_refusal(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], StrategyError))
 
 
-def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> tuple[Job, CommitLoop | None]:
+def _open_backend(plan: Plan, jobdir: str | None, dupefilter: type) -> Backend | None:
     """Choose the storage back end."""
     if plan.options.redis_url:
         if dupefilter not in STOCK_DUPEFILTERS:
@@ -71,8 +74,7 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> tuple[Job, Co
                 "Workers cannot share what a custom DUPEFILTER_CLASS remembers. Remove that "
                 "setting; REQUEST_FINGERPRINTER_CLASS can decide which requests are the same."
             )
-        worker = cluster.start_worker(plan)
-        return worker.job, CommitLoop(plan, worker)
+        return cluster.start_worker(plan)
     if plan.options.job:
         logger.warning(
             "STRATEGY_JOB is set, but STRATEGY_REDIS_URL is not: this process crawls alone, and "
@@ -89,9 +91,22 @@ def _open_job(plan: Plan, jobdir: str | None, dupefilter: type) -> tuple[Job, Co
                 "A subclass of DiskDupeFilter saves on a schedule of its own, and would lose "
                 "pages in a crash. Derive DUPEFILTER_CLASS from RFPDupeFilter instead."
             )
-        directory = JobDirectory(plan, Path(jobdir))
-        return directory.job, CommitLoop(plan, directory)
-    return LocalJob(Shard(plan.frontier(), MemoryRequests(plan.spider), plan.backlog)), None
+        return JobDirectory(plan, Path(jobdir))
+    return None
+
+
+def _job_in_memory(plan: Plan) -> Job:
+    return LocalJob(Shard(plan.frontier(), MemoryRequests(plan.spider), plan.backlog))
+
+
+def _begin_round(plan: Plan, backend: Backend | None, fetches: Fetches) -> Round | None:
+    if backend and backend.rounds.number:
+        return RunningRound(plan, backend.job, fetches, backend, backend.rounds)
+    if plan.options.changes or plan.options.revisit < 1:
+        logger.warning(
+            "STRATEGY_CHANGES and STRATEGY_REVISIT have no effect without STRATEGY_ROUND."
+        )
+    return None
 
 
 class StrategyScheduler(BaseScheduler):
@@ -137,16 +152,20 @@ class StrategyScheduler(BaseScheduler):
         prior = load_prior(self.strategy, options)
         plan = Plan(crawler, crawler.spider, self.strategy, options, prior, ending, Backlog())
         self._exports = Exports(plan)
-        self._job, self._commits = job, commits = _open_job(plan, jobdir, dupefilter)
+        backend = _open_backend(plan, jobdir, dupefilter)
+        self._job = job = backend.job if backend else _job_in_memory(plan)
+        self._commits = commits = CommitLoop(plan, backend) if backend else None
         try:
             self._repeats = repeats = Repeats(crawler, dupefilter)
-            self._dispatcher = dispatcher = Dispatcher(plan, job, hooks.schedule)
-            self._fetches = dispatcher.fetches
+            self._fetches = fetches = Fetches()
+            round_ = _begin_round(plan, backend, fetches)
+            self._dispatcher = dispatcher = Dispatcher(plan, job, fetches, hooks.schedule, round_)
+            outages = dispatcher.hosts.outages
             self._admitter = Admitter(
-                plan, job, repeats, dispatcher.pauses, dispatcher.hosts.outages, dispatcher.logins
+                plan, job, repeats, dispatcher.pauses, outages, dispatcher.logins, round_
             )
             self._progress = Progress(plan, job)
-            if job.home.frontier.reads_links or job.home.frontier.rounds:
+            if job.home.frontier.reads_links or round_:
                 watch_sitemaps(plan.spider, self._fetches)
             middleware.install(crawler, repeats)
             hooks.follow_requests(dispatcher.finisher)
@@ -212,7 +231,7 @@ class StrategyScheduler(BaseScheduler):
         fetch = self._fetches.of_result(response)
         if fetch is None or self._repeats.obstacle():
             return None
-        if fetch.corrects or self._dispatcher.logins.is_step(fetch):  # their repeats may count
+        if self._dispatcher.logins.is_step(fetch):  # its repeats may count
             return None
         return KnownLinks(fetch, self._repeats)
 

@@ -58,6 +58,7 @@ def _names(text: str) -> tuple[str, ...]:
 
 _BOOLEAN: Reader = "True or False", _choice(true=True, false=False, **{"1": True, "0": False})
 _COUNT: Reader = "a whole number, 1 or more", _number(int, 1)
+_LABEL: Reader = "a label of up to 100 characters", _matching(r"[^\x00-\x1f]{1,100}")
 _TABLE: Reader = (
     "a path that ends in .tsv, .csv, .tsv.gz or .csv.gz",
     _matching(r"(?i).+\.[tc]sv(\.gz)?"),
@@ -69,7 +70,11 @@ READERS: dict[str, Reader] = {
     "STRATEGY_SITE": ('"host" or "domain"', _choice(host="host", domain="domain")),
     "STRATEGY_SITE_BUDGET": _COUNT,
     "STRATEGY_BUDGET": _COUNT,
-    "STRATEGY_ROUND": ("a label of up to 100 characters", _matching(r"[^\x00-\x1f]{1,100}")),
+    "STRATEGY_ROUND": _LABEL,
+    "STRATEGY_ACCEPT_ROUND": _LABEL,
+    "STRATEGY_REVISIT": ("a share from 0 to 1, such as 0.1", _number(float, 0, 1)),
+    "STRATEGY_ITEM_KEY": ("a field name, or a list of them", _names),
+    "STRATEGY_CHANGES": ("the path of a JSON Lines file", _matching(r"(?i).+(?<!\.gz)(?<!\.csv)")),
     "STRATEGY_IGNORE_FIELDS": ("a list of field names", _names),
     "STRATEGY_HOST_PATIENCE": ("a number of seconds, 0 or more", _number(float, 0)),
     "STRATEGY_TRAP_GUARD": _BOOLEAN,

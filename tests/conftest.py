@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from tests.cluster import Cluster
+from tests.nights import Nights
 from tests.redis_server import RedisServer
-from tests.spiders import Articles
-from tests.support import crawl, launch, require
+from tests.support import launch, require
 from tests.web import Web
 
 
@@ -51,9 +51,6 @@ def cluster(web, redis_server, spawn, tmp_path):
 
 
 @pytest.fixture
-def run_round(web, tmp_path):
-    def run(label, order="Importance", spider=Articles, arguments=None, **settings):
-        settings = {"JOBDIR": tmp_path / "job", "STRATEGY_ROUND": label} | settings
-        return crawl(web, order, spider, settings, **arguments or {})
-
-    return run
+def nights(web, tmp_path, caplog):
+    caplog.set_level("INFO")
+    return Nights(web, tmp_path)

@@ -4,7 +4,7 @@ import gc
 
 gc.set_threshold(50_000)  # collections took a tenth of the suite's time
 
-SPIDER_MODULES = ["tests.spiders"]
+SPIDER_MODULES = ["tests.spiders", "tests.shop"]
 DOWNLOADER_MIDDLEWARES = {"tests.spiders.ViaProxy": 10}
 TELNETCONSOLE_ENABLED = False
 REMOTE_CONTROL_ENABLED = False

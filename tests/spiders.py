@@ -284,20 +284,6 @@ class UnwellPipeline:
         return item
 
 
-class Articles(Follow):
-    """Lists pass a price on to their articles."""
-
-    name = "articles"
-
-    def parse(self, response):
-        for link in response.css("a.article"):
-            yield response.follow(link, self.article, cb_kwargs={"price": link.attrib["title"]})
-        yield from response.follow_all(css="a:not(.article)")
-
-    def article(self, response, price):
-        yield {"page": name(response.url), "text": response.css("p::text").get(), "price": price}
-
-
 class Versioned(Follow):
     """A page has an item if its response has a Version header."""
 

@@ -1,5 +1,6 @@
 """Jobs that earlier releases have stored. tests/fixtures/README.md says how they were made."""
 
+import csv
 import json
 import shutil
 import sqlite3
@@ -12,8 +13,8 @@ from pytest_twisted import ensureDeferred
 from scrapy_strategies import StrategyError
 from scrapy_strategies.checkpoint.directory import read_directory
 from tests.spiders import Counting, Versioned
-from tests.support import ROOT, crawl, every_order
-from tests.web import Page, graph, redirect
+from tests.support import ROOT, crawl, every_order, scrapy
+from tests.web import Page, graph, name, redirect
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -41,7 +42,7 @@ async def test_a_job_of_format_1_opens_whole(web, order, format_1):
     assert result.pages == list("DFGHI")
     assert result.crawler.spider.state == {"pages": 8}
     assert read_directory(format_1["JOBDIR"])[0].values["counts"]["links"] == 8
-    assert query(format_1, "PRAGMA user_version") == [(2,)]
+    assert query(format_1, "PRAGMA user_version") == [(3,)]
 
 
 @ensureDeferred
@@ -60,8 +61,9 @@ async def test_a_migration_that_is_cut_short_leaves_format_1(web, format_1):
 async def test_the_first_round_of_a_job_of_format_1_finds_its_pages_again(web, format_1):
     first = await crawl(web, "Importance", Counting, format_1 | {"STRATEGY_ROUND": 1})
     assert first.pages == list("ABCDFGHI")
-    second = await crawl(web, "Importance", Counting, format_1 | {"STRATEGY_ROUND": 2})
-    assert (second.items, len(second.fetched)) == ([], 9)
+    settings = format_1 | {"STRATEGY_ROUND": 2, "STRATEGY_REVISIT": 0}
+    second = await crawl(web, "Importance", Counting, settings)
+    assert (second.pages, len(second.fetched) < 9) == (first.pages, True)
 
 
 def test_a_shared_job_of_format_1_opens_whole(cluster, web):
@@ -72,7 +74,7 @@ def test_a_shared_job_of_format_1_opens_whole(cluster, web):
     assert sorted(web.fetched()) == ["F", "b/E", "c/D"]
     status = json.loads(cluster.command("status", "--json").stdout)
     assert (status["fetched"], status["links"]) == (6, 7)
-    assert cluster.redis.client.hget("strategies:{job}:about", "format") == b"2"
+    assert cluster.redis.client.hget("strategies:{job}:about", "format") == b"3"
 
 
 def site_of_format_2(**versions):
@@ -81,7 +83,7 @@ def site_of_format_2(**versions):
 
 
 def check_the_rest_of_the_round(web, pages, *more):
-    assert pages == ["C", "F"]  # C had failed, and F has changed
+    assert pages == [*more, "B", "C", "F", "b/D", "b/E"]
     assert sorted(web.fetched()) == [*more, "B", "C", "F", "b/D", "b/E"]
     assert {hit.headers.get("Cookie") for hit in web.hits} == {"session=1", None}
 
@@ -92,6 +94,24 @@ async def test_a_job_of_format_2_opens_whole(web, order, tmp_path):
     job = {"JOBDIR": shutil.copytree(FIXTURES / "job-format-2", tmp_path / "job")}
     web.pages = site_of_format_2(F=2)
     check_the_rest_of_the_round(web, (await crawl(web, order, Versioned, job)).pages)
+
+
+@ensureDeferred
+async def test_a_job_of_format_2_keeps_its_visits_and_has_no_saved_responses(web, tmp_path):
+    def visits():
+        scrapy("strategies", "export", job["JOBDIR"], "--pages", tmp_path / "pages.csv")
+        with (tmp_path / "pages.csv").open() as file:
+            rows = {name(row["url"]): row for row in csv.DictReader(file)}
+        return [(rows[page]["last_visit"], rows[page]["last_change"]) for page in "AB"]
+
+    job = {"JOBDIR": shutil.copytree(FIXTURES / "job-format-2", tmp_path / "job")}
+    assert visits() == [("tue", "mon"), ("mon", "mon")]
+    web.pages = site_of_format_2()
+    for label, downloads in ("wed", 6), ("thu", 2):
+        settings = job | {"STRATEGY_ROUND": label, "STRATEGY_REVISIT": 0}
+        result = await crawl(web, "Opic", Versioned, settings)
+        assert (len(result.items), len(result.fetched)) == (6, downloads)
+    assert visits() == [("thu", "mon"), ("thu", "mon")]
 
 
 def test_a_shared_job_of_format_2_opens_whole(cluster, web):

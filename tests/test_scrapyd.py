@@ -100,7 +100,7 @@ def test_each_order_runs_and_a_cancelled_job_resumes(scrapyd, web):
     assert sorted(scrapyd.urls("long")) == expected
 
 
-def test_a_job_that_is_scheduled_again_with_a_new_round_adds_only_changes(scrapyd, web):
+def test_a_job_that_is_scheduled_again_with_a_new_round_reports_its_changes(scrapyd, web, tmp_path):
     titles = dict.fromkeys(range(PAGES), "old")
 
     def page(address):
@@ -109,10 +109,16 @@ def test_a_job_that_is_scheduled_again_with_a_new_round_adds_only_changes(scrapy
         return Page(body=f"<title>{titles[number]}</title>{links}")
 
     web.pages = page
+    changes = tmp_path / "changes.jsonl"
+    settings = [f"STRATEGY_CHANGES={changes}", "STRATEGY_ITEM_KEY=url"]
     for label in ("monday", "tuesday"):
-        scrapyd.schedule("nightly", f"{web.address}/0", "ItemsFirst", f"STRATEGY_ROUND={label}")
+        settings.append(f"STRATEGY_ROUND={label}")
+        scrapyd.schedule("nightly", f"{web.address}/0", "ItemsFirst", *settings)
         scrapyd.wait()
         titles |= {7: "changed", PAGES: "new"}
-    urls = scrapyd.urls("nightly")
-    assert sorted(urls[:PAGES]) == sorted(f"{web.address}/{n}" for n in range(PAGES))
-    assert sorted(urls[PAGES:]) == sorted(f"{web.address}/{n}" for n in (7, PAGES))
+    assert len(set(scrapyd.urls("nightly"))) == PAGES + 1
+    events = map(json.loads, changes.read_text().splitlines()[PAGES:])
+    assert [(each["change"], each["item"]["url"]) for each in events] == [
+        ("changed", f"{web.address}/7"),
+        ("new", f"{web.address}/{PAGES}"),
+    ]

@@ -14,7 +14,7 @@ class Page:
     links: list = field(default_factory=list)
     status: int = 200
     headers: dict = field(default_factory=dict)
-    body: str | None = None
+    body: str | bytes | None = None
     seconds: float = 0.0
 
 
@@ -64,19 +64,20 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             web.hits.pop()
             return
-        web.threads.handler = self
+        web.threads.handler, self.sent = self, sent
         page = web.page(address)
         time.sleep(page.seconds)
         body = page.body
         if body is None:
             anchors = (f'<a href="{escape(url(link))}">to {link}</a>' for link in page.links)
             body = f"<html><body>{''.join(anchors)}</body></html>"
+        body = body if isinstance(body, bytes) else body.encode()
         self.send_response(page.status)
         headers = {"Content-Type": "text/html; charset=utf-8", **page.headers}
-        for key, value in {**headers, "Content-Length": len(body.encode())}.items():
+        for key, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(key, value)
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body)
 
     do_POST = do_GET
 

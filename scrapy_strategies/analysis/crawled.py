@@ -10,10 +10,8 @@ import numpy as np
 from scrapy_strategies.analysis.rows import as_text, write_rows
 from scrapy_strategies.analysis.web import Fetch, Numbers, Web, tidy_links
 from scrapy_strategies.frontier.failures import Failures
-from scrapy_strategies.frontier.history import History
 from scrapy_strategies.graph.graph import FETCHED, REQUESTED, SEED, Graph
 from scrapy_strategies.graph.state import State, view
-from scrapy_strategies.requests.page_record import PageRecord
 from scrapy_strategies.urls import comparable_url, public_url
 
 PAGE_COLUMNS = ["url", "pagerank", "depth", "in_links", "position", "status", "redirect", "items"]
@@ -35,42 +33,35 @@ def crawled_web(states: list[State]) -> Web:
     shards = []
     for state in states:
         graph = Graph(state)
-        records = {page: PageRecord.from_bytes(data) for page, data in state.records.items()}
         flags = view(graph.flags)[: len(graph)]
         moves = {
             old: new for old, new in graph.last_redirects().items() if not flags[old] & FETCHED
         }
         own_exits = graph.exits()
-        for page, record in records.items():
-            if isinstance(record.leads_to, int):
-                moves[page] = record.leads_to
-            if isinstance(record.leads_to, str):
-                own_exits[page] = record.leads_to
-            elif record.links_hash:  # it has been visited in a round
-                own_exits.pop(page, None)
         number = np.full(len(graph), -1, np.intp)
         own_urls = graph.urls()
-        for page in _listed_pages(graph, records, moves):
+        for page in _listed_pages(graph, moves):
             number[page] = numbers.setdefault(comparable_url(own_urls[page]), len(numbers))
             if len(numbers) > len(urls):
                 urls.append(public_url(own_urls[page]))
         exits |= {int(number[page]): public_url(url) for page, url in own_exits.items()}
         moved = number[np.array([[*moves], [*moves.values()]], np.intp)]
-        links += [_latest_links(graph, records, number), moved]
+        linking = np.repeat(view(graph.sources), view(graph.degrees))
+        links += [number[np.stack([linking, view(graph.targets)])], moved]
         redirects.update(moved.T.tolist())
         starts += number[(flags & SEED > 0) & ~graph.stand_ins()].tolist()
         own = list(graph.fetches())
         # Shards keep no common clock, so each is taken to have fetched at an even pace.
         for at, (page, status, count) in enumerate(own):
             log.append((at / len(own), int(number[page]), status, count))
-        shards.append((graph, records, number))
+        shards.append((graph, number))
 
     fetches: dict[int, Fetch] = {}
     for _, page, status, count in sorted(log):
         fetch = fetches.setdefault(page, Fetch(len(fetches) + 1, status, 0))
         fetch.status, fetch.items = status or fetch.status, fetch.items + count
     for shard in shards:
-        _add_latest_results(*shard, fetches)
+        _add_errors_and_rounds(*shard, fetches)
     items = np.zeros(len(urls), dtype=np.int64)
     items[list(fetches)] = [fetch.items for fetch in fetches.values()]
     sources, targets = tidy_links(*np.concatenate(links, axis=1))
@@ -79,39 +70,18 @@ def crawled_web(states: list[State]) -> Web:
     return Web(urls, sources, targets, starts, redirects, fetches, items, exits)
 
 
-def _listed_pages(graph: Graph, records: dict[int, PageRecord], moves: dict[int, int]) -> list[int]:
+def _listed_pages(graph: Graph, moves: dict[int, int]) -> list[int]:
     """Leave out the pages that are known only through links beyond DEPTH_LIMIT."""
     is_listed = view(graph.flags)[: len(graph)] & (REQUESTED | FETCHED | SEED) > 0
     is_listed[view(graph.targets)] = is_listed[[*moves, *moves.values()]] = True
-    is_listed[[page for record in records.values() for page in record.links or ()]] = True
     pages: list[int] = np.flatnonzero(is_listed).tolist()
     return pages
 
 
-def _latest_links(graph: Graph, records: dict[int, PageRecord], number: Numbers) -> Numbers:
-    """Return sources and targets. Where a revisit has found other links, they replace the first."""
-    first = number[
-        np.stack([np.repeat(view(graph.sources), view(graph.degrees)), view(graph.targets)])
-    ]
-    newer = {page: record.links for page, record in records.items() if record.links is not None}
-    pairs = [(page, target) for page, targets in newer.items() for target in targets]
-    kept = first[:, ~np.isin(first[0], number[list(newer)])]
-    return np.concatenate([kept, number[np.array(pairs, np.intp).reshape(-1, 2).T]], axis=1)
-
-
-def _add_latest_results(
-    graph: Graph, records: dict[int, PageRecord], number: Numbers, fetches: dict[int, Fetch]
-) -> None:
-    """Revisits are in no log, which would grow with every round."""
-    if records:
-        history = History(graph)
-        labels = ["", *history.labels]
-        for page, record in records.items():
-            fetch = fetches.get(number[page])
-            if fetch and history.last_visit[page]:
-                fetch.status, fetch.items = record.status, record.items
-                fetch.last_visit = labels[history.last_visit[page]]
-                fetch.last_change = labels[history.last_change[page]]
+def _add_errors_and_rounds(graph: Graph, number: Numbers, fetches: dict[int, Fetch]) -> None:
+    for page, labels in graph.state.visits.items():
+        if fetch := fetches.get(number[page]):
+            fetch.last_visit, fetch.last_change = labels
     for page, error in Failures(graph).by_page().items():
         if number[page] in fetches:
             fetches[number[page]].error = error

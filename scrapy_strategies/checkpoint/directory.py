@@ -7,12 +7,14 @@ import json
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 
 from scrapy_strategies.checkpoint.cookies import SavedCookies
+from scrapy_strategies.checkpoint.feed_notes import of_earlier_crawl
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.snapshot import read_directory
@@ -21,13 +23,15 @@ from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
 from scrapy_strategies.compat.jobdir import take_over_fingerprints
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.frontier.tickets import OPEN
 from scrapy_strategies.graph.state import Blob, State
 from scrapy_strategies.lifecycle.job import LocalJob
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
 from scrapy_strategies.requests.pickled import RequestCodec
+from scrapy_strategies.rounds.summary import Rounds, read_summaries
+from scrapy_strategies.rounds.tables import RESPONSES, Tables
+from scrapy_strategies.rounds.tally import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +39,7 @@ _DISK_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, "SQLITE_FULL", "SQLITE_I
 
 
 class JobDirectory:
-    """A ``Backend`` that keeps one shard, and ``spider.state``, in SQLite."""
+    """A ``Backend`` and ``RoundStore`` that keeps one shard, and ``spider.state``, in SQLite."""
 
     name = "JOBDIR"
     errors: tuple[type[Exception], ...] = OSError, sqlite3.Error
@@ -51,20 +55,23 @@ class JobDirectory:
                     self._saved = self._load(notes)
             else:
                 notes, self._saved = {}, self._shard_in(None)
+            self.rounds = self._saved.rounds
+            if self._saved.begins_round:
+                notes = of_earlier_crawl(notes)
             self._about = json.loads(notes.get("job", b"{}"))
             self._state = SavedSpiderState(plan, notes)
             self._cookies = SavedCookies(plan.crawler)
             self._cookies.restore(notes)
-            self.feeds = Feeds(plan.crawler, notes)
+            self.feeds = Feeds(plan.crawler, notes, has_rounds=self.rounds.number > 0)
             self.feeds.check(resumed=bool(self._about))
         except BaseException:
             store.close()
             raise
         saved = self._saved
-        shard = Shard(saved.frontier, saved.requests, plan.backlog, saved.starts)
-        self.job = LocalJob(
-            shard, bool(self._about), self._stored_state if saved.frontier.rounds else None
+        shard = Shard(
+            saved.frontier, saved.requests, plan.backlog, saved.starts, None, saved.sorter
         )
+        self.job = LocalJob(shard, bool(self._about), self._stored_state if saved.sorter else None)
         self._batch = Batch()
         self._is_first = True
         self._is_last = False
@@ -74,15 +81,15 @@ class JobDirectory:
         self._state.take_over()
         if isinstance(dupefilter, RFPDupeFilter):
             # Saved in the same commit as the requests, a page cannot be seen and yet not queued.
-            if frontier.begins_round:
-                frontier.state.columns("dupefilter").resize(0)
             fingerprints = Blob(frontier.state, "dupefilter")
             take_over_fingerprints(dupefilter, fingerprints.read(), fingerprints.write)
         has_finished = self._about.get("stopped") == "finished"
-        if frontier.begins_round or has_finished:
+        if has_finished and not self.rounds.number:
             self._saved.starts.restart()
-        if frontier.begins_round:
-            logger.info("Round %s begins.", self._plan.options.round)
+        if self._saved.begins_round:
+            logger.info("%s", self.rounds.greeting())
+        elif has_finished and self.rounds.number:
+            logger.warning("%s", self.rounds.reminder())
         elif has_finished and frontier.waiting <= frontier.failures.count:
             logger.warning(
                 "The job in %s has already finished, so only start_urls and new or failed pages "
@@ -142,12 +149,31 @@ class JobDirectory:
 
         self._state.when_final(commit_and_close)
 
+    async def response_row(self, key: bytes) -> bytes | None:
+        return self._store.find(RESPONSES, [key])[0]
+
+    @contextmanager
+    def locked_tables(self) -> Iterator[Tables]:
+        with closing(SqliteStore(self._store.directory)) as tables:
+            tables.begin_writing()
+            yield tables
+
+    def other_tallies(self) -> list[Tally]:
+        return []
+
+    def has_unread_requests(self) -> bool:
+        return False
+
     def _stored_state(self) -> State:
         return read_directory(self._store.directory)[0]
 
     def _shard_in(self, store: SqliteStore | None) -> SavedShard:
+        def rounds_after(labels: list[str]) -> Rounds:
+            summaries = read_summaries(store) if store else []
+            return Rounds(labels, summaries).with_label(self._plan.options.round)
+
         codec = RequestCodec(self._plan.spider)
-        return SavedShard(self._plan, store, codec, "disk", self._store.request)
+        return SavedShard(self._plan, store, codec, "disk", self._store.request, rounds_after)
 
     def _load(self, notes: dict[str, bytes]) -> SavedShard:
         store, name = self._store, self._plan.spider.name
@@ -159,7 +185,6 @@ class JobDirectory:
                 f"{name!r}. Give each job a directory of its own."
             )
         saved = self._shard_in(store)
-        waiting = saved.frontier.tickets.having(OPEN)
-        if stored != (len(waiting), waiting.sum()):
+        if stored != saved.stored_tickets:
             raise store.damaged("waiting requests are missing")
         return saved

@@ -17,6 +17,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
 
 
+def of_earlier_crawl(notes: dict[str, bytes]) -> dict[str, bytes]:
+    """Return what a new round needs of a job's notes: enough to complete and add to its files."""
+    return {name: note for name, note in notes.items() if name.startswith((_LOCAL, _UNPROVEN))}
+
+
 @dataclass
 class LocalNote:
     """About one local feed on one machine."""
@@ -40,7 +45,7 @@ class FeedNotes:
     def __init__(self, notes: dict[str, bytes], machine: str) -> None:
         self._machine = machine
         self._stored = {name: note for name, note in notes.items() if name.startswith("feed")}
-        self._committed = dict(self._stored)
+        self._committed: dict[str, bytes] = {}
         self._begun: set[str] = set()
         self._own: dict[str, LocalNote] = {}
         self.earlier = {
@@ -51,7 +56,7 @@ class FeedNotes:
 
     @property
     def is_first_run(self) -> bool:
-        return not self._stored
+        return not any(name.startswith(_BEGUN) for name in self._stored)
 
     def has_begun(self, names: list[str]) -> bool:
         return any(_BEGUN + digest(name) in self._stored for name in names)

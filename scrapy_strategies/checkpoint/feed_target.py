@@ -61,16 +61,19 @@ class LocalFeed:
             self._records = Records(options, is_csv=exporter is CsvItemExporter)
         self.is_continued = self._records is not None and not self.has_batches
         self.survives_any_stop = self._records is not None
+        self._is_begun_anew = False
         self._file: RecordFile | None = None
 
     @property
     def has_earlier_batches(self) -> bool:
         return self.has_batches and self._is_resumed
 
-    def check(self, *, resumed: bool) -> None:
+    def check(self, *, resumed: bool, has_rounds: bool) -> None:
         """Refuse a run that would harm a file. Changes nothing."""
         # A worker cannot tell whether the batches that it finds are this job's.
         self._is_resumed |= resumed or (self.has_batches and not self._notes.is_first_run)
+        if has_rounds and not self._is_resumed:  # to a feed, a new round is a new crawl
+            self._note.batch, self._is_begun_anew = 0, self._mode != "ab"
         path = self.path.resolve()
         pending = self._notes.pending_write(path)
         is_torn = pending and pending.went_to(path) and path.stat().st_size < pending.end
@@ -89,7 +92,9 @@ class LocalFeed:
                 self._note.proof = Proof.of(file, opening.start, _size(path))
         elif opening.mode == "wb" and _size(path):
             path.write_bytes(b"")  # now, because a resume could no longer overwrite it
-        elif any(n.proof and n.token == self._note.token for n in self._notes.earlier.values()):
+        elif self._is_resumed and any(
+            n.proof and n.token == self._note.token for n in self._notes.earlier.values()
+        ):
             logger.warning("%s no longer holds all the items that this job wrote to it.", path)
 
     def open(self, slot: Slot) -> FeedFile:
@@ -140,7 +145,7 @@ class LocalFeed:
     def _opening(self, path: Path) -> _Opening:
         if not path.exists():
             return _Opening("ab" if self._mode == "ab" else "xb")
-        if self.is_continued and _size(path):
+        if self.is_continued and _size(path) and not self._is_begun_anew:
             opening = self._continuation(path)
             if opening is not None:
                 return opening

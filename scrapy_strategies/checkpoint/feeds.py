@@ -35,9 +35,11 @@ class Feeds:
     in the stats that give the finish reason and the exit code.
     """
 
-    def __init__(self, crawler: Crawler, notes: dict[str, bytes], machine: str = "") -> None:
+    def __init__(
+        self, crawler: Crawler, notes: dict[str, bytes], machine: str = "", *, has_rounds: bool
+    ) -> None:
         """*notes* are the job's. Paths mean something only on one *machine*."""
-        self._crawler, self._machine = crawler, machine
+        self._crawler, self._machine, self._has_rounds = crawler, machine, has_rounds
         self._exporter = crawler.get_extension(FeedExporter)
         self._notes = FeedNotes(notes, machine)
         # Both are keyed by the feed's name in FEEDS.
@@ -59,7 +61,7 @@ class Feeds:
         for feed in self._local.values():
             self._lock(feed.path)
             try:
-                feed.check(resumed=resumed)
+                feed.check(resumed=resumed, has_rounds=self._has_rounds)
             except OSError as error:
                 raise StrategyError(f"A feed cannot be read: {error}.") from None
         for template, uri in self._remote.items():

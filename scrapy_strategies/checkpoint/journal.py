@@ -143,12 +143,6 @@ class Journal:
         self._compact(written)
         return batch
 
-    def compact(self) -> None:
-        """Have the next commits save every column anew, and then drop the frames so far."""
-        self._to_compact = {(name, column) for name, _, column, _ in self._columns()}
-        self._older_frames, self._cost = self._frame_count, 0
-        self._saved_header.clear()
-
     def _columns(self) -> Iterator[tuple[str, Columns, str, TrackedColumn]]:
         for name, group in self.state.groups.items():
             for column, values in group.named.items():
@@ -159,7 +153,9 @@ class Journal:
         sizes = [(each, each[1].size * each[3].itemsize) for each in self._columns()]
         is_bloated = self._cost > 3 * sum(size for _, size in sizes) + FRAME_BYTES // 4
         if is_bloated and not self._older_frames:
-            self.compact()
+            self._to_compact = {(name, column) for name, _, column, _ in self._columns()}
+            self._older_frames, self._cost = self._frame_count, 0
+            self._saved_header.clear()
         # It has to keep up with the changes, without making a large commit much larger.
         budget = FRAME_BYTES + written // 4
         for (name, _, column, values), size in sizes if self._to_compact else ():

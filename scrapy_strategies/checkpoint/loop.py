@@ -16,8 +16,11 @@ from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader
+from scrapy_strategies.rounds.summary import Rounds
+from scrapy_strategies.rounds.tables import RoundStore
 from scrapy_strategies.threads import Threads
 
 logger = logging.getLogger(__name__)
@@ -27,12 +30,17 @@ RETRY_SECONDS = 0.25
 CLOSING_SECONDS = 30.0
 
 
-class Backend(Protocol):
+class Backend(RoundStore, Protocol):
     """Where a job is stored. A commit is ``collect``, ``write`` and ``written``, in that order."""
 
     #: For the log.
     name: str
     feeds: Feeds
+    rounds: Rounds
+
+    @property
+    def job(self) -> Job: ...
+
     #: The errors that say that the store has failed, as opposed to this code.
     errors: tuple[type[Exception], ...]
 

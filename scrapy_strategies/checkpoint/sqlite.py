@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,14 @@ from filelock import FileLock, Timeout
 from scrapy_strategies.checkpoint.store import FORMAT_VERSION, STATE, Batch
 from scrapy_strategies.compat.jobdir import is_scrapys_job
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.rounds.tables import CLEARED_FOR_EACH_ROUND, TABLES, Rows
 
 DATABASE = "strategies.sqlite3"
 LOCK = "strategies.lock"
 _APPLICATION_ID = 0x53535452
+_ROUND_TABLES = [
+    f"CREATE TABLE {name} (key BLOB PRIMARY KEY, data BLOB NOT NULL);" for name in TABLES
+]
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
@@ -26,6 +30,7 @@ _SCHEMA = f"""
     CREATE INDEX frames_by_stream ON frames (stream, id);
     CREATE TABLE requests (ticket INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE notes (name TEXT PRIMARY KEY, data BLOB NOT NULL);
+    {" ".join(_ROUND_TABLES)}
     PRAGMA journal_mode = WAL;
 """
 # After each statement the writing thread waits its turn for the GIL, so statements are few.
@@ -44,7 +49,7 @@ def _unseal(sealed: bytes) -> bytes:
 
 
 class SqliteStore:
-    """The ``Store`` in a job directory. It changes nothing on disk until ``begin_writing``."""
+    """A job directory's ``Store`` and ``Tables``. It changes nothing until ``begin_writing``."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -149,6 +154,27 @@ class SqliteStore:
     def notes(self) -> dict[str, bytes]:
         return {name: _unseal(data) for name, data in self._query("SELECT name, data FROM notes")}
 
+    def rows(self, table: str) -> Iterator[tuple[bytes, bytes]]:
+        for key, data in self._query(f"SELECT key, data FROM {table}") if self._has_tables else ():
+            yield key, _unseal(data)
+
+    def find(self, table: str, keys: Sequence[bytes]) -> list[bytes | None]:
+        found: dict[bytes, bytes] = {}
+        for start in range(0, len(keys) if self._has_tables else 0, 500):
+            some = keys[start : start + 500]
+            marks = ",".join("?" * len(some))
+            found.update(
+                self._query(f"SELECT key, data FROM {table} WHERE key IN ({marks})", *some)
+            )
+        return [_unseal(found[key]) if key in found else None for key in keys]
+
+    def write(self, rows: Rows) -> None:
+        self.commit(Batch(rows=rows))
+
+    @property
+    def _has_tables(self) -> bool:
+        return self._version >= 3
+
     def begin_writing(self) -> None:
         if not self.path.exists():
             # Built aside, so that a database without its tables can only be a damaged one.
@@ -160,7 +186,11 @@ class SqliteStore:
             new.replace(self.path)
         # A cached statement would hold on to thousands of rows.
         self._writer = sqlite3.connect(
-            self.path, isolation_level=None, check_same_thread=False, cached_statements=0
+            self.path,
+            timeout=60,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=0,
         )
         self._writer.execute("PRAGMA synchronous = FULL")
         self._writer.execute(f"PRAGMA journal_size_limit = {64 << 20}")
@@ -176,9 +206,14 @@ class SqliteStore:
         ]
         with self._writer as writer:
             writer.execute("BEGIN IMMEDIATE")
-            if self._version < FORMAT_VERSION:  # later formats only add to earlier ones
+            if self._version < FORMAT_VERSION:
+                for statement in _ROUND_TABLES:
+                    writer.execute(statement)
                 writer.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 self._version = FORMAT_VERSION
+            if batch.begins_round:
+                for table in ("frames", "requests", "notes", *CLEARED_FOR_EACH_ROUND):
+                    writer.execute(f"DELETE FROM {table}")
             if batch.obsolete:
                 oldest = "SELECT id FROM frames WHERE stream = ? ORDER BY id LIMIT ?"
                 writer.execute(
@@ -187,9 +222,10 @@ class SqliteStore:
             self._insert("frames (stream, data)", frames)
             self._insert("requests", list(batch.added.items()))
             self._insert("notes", list(batch.notes.items()))
-            for some in self._statements(batch.removed):
-                marks = ",".join("?" * len(some))
-                writer.execute(f"DELETE FROM requests WHERE ticket IN ({marks})", some)
+            self._delete("requests", "ticket", batch.removed)
+            for table, rows in batch.rows.items():
+                self._delete(table, "key", [key for key, data in rows.items() if data is None])
+                self._insert(table, [(key, data) for key, data in rows.items() if data is not None])
 
     def close(self) -> None:
         for connection in (self._reader, self._writer):
@@ -213,6 +249,12 @@ class SqliteStore:
                 f"INSERT OR REPLACE INTO {table} VALUES {','.join(['(?,?)'] * len(some))}",
                 [value for name, data in some for value in (name, _seal(data))],
             )
+
+    def _delete(self, table: str, column: str, keys: list[Any]) -> None:
+        assert self._writer is not None
+        for some in self._statements(keys):
+            marks = ",".join("?" * len(some))
+            self._writer.execute(f"DELETE FROM {table} WHERE {column} IN ({marks})", some)
 
     def _statements(self, rows: list[Any]) -> Iterator[list[Any]]:
         """Split rows of up to two values. Before 3.32, SQLite takes 999 in a statement."""

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from scrapy_strategies.rounds.tables import Rows
+
 #: Raised for any change that an earlier release could not read. See docs/job-format.md.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 COMMIT_SECONDS = 0.25
 
@@ -26,9 +28,12 @@ class Batch:
     added: dict[int, bytes] = field(default_factory=dict)
     removed: list[int] = field(default_factory=list)
     notes: dict[str, bytes] = field(default_factory=dict)
+    rows: Rows = field(default_factory=dict)
+    #: It begins a round, and replaces all that the shard has stored of the crawl so far.
+    begins_round: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.frames or self.added or self.removed or self.notes)
+        return bool(self.frames or self.added or self.removed or self.notes or self.rows)
 
 
 class Store(Protocol):
@@ -41,7 +46,7 @@ class Store(Protocol):
         """Raises KeyError if none is stored."""
 
     def records(self) -> Iterator[tuple[int, bytes]]:
-        """Yield what is stored among the requests under negative numbers."""
+        """Yield format 2's page records, which are among the requests under negative numbers."""
 
     def notes(self) -> dict[str, bytes]: ...
 

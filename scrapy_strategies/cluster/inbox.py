@@ -105,7 +105,7 @@ class Inbox:
         *words: Any,
     ) -> None:
         """The *body* of a claim is its shard and ticket, and that of a request the request."""
-        shard, how = self._shard, Placement(*placement)
+        shard, how = self._shard, Placement(*placement[: len(Placement._fields)])  # format 2: more
         source = None if origin is None else Visit(-1, *origin)
         page = shard.index.find(key)
         if page < 0:
@@ -121,8 +121,6 @@ class Inbox:
         elif wanted and how.filtered and shard.flags[page] & (SEEN | LOST) == SEEN:
             wanted = False
             self._stats.inc_value("dupefilter/filtered")
-            if how.is_correction and shard.relinker:
-                shard.relinker.correct(Link(page, url, source), Encoded(*body), how)
         if wanted:
             shard.accept(Link(page, url, source, *words), Encoded(*body), how)
         else:

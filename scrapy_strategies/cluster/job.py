@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from time import monotonic
 
 import redis
 from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_strategies.checkpoint.snapshot import read_state
+from scrapy_strategies.checkpoint.snapshot import read_states
 from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
-from scrapy_strategies.cluster.revisit_pace import RevisitPace
 from scrapy_strategies.cluster.server import may_pass
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
 from scrapy_strategies.compat.downloader import Downloads
 from scrapy_strategies.compat.engine import wake
-from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
@@ -52,48 +51,23 @@ class SharedJob:
         #: What the commit that is being written counts.
         self.unsent_starts = self.unsent_downloads = 0
         self._is_loading = self._is_reading = False
-        self._pace = RevisitPace(plan.options.budget) if len(joined.labels) > 1 else None
 
-    def peek(self, gate: Gate | None) -> tuple[Shard, int]:
+    def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
         best, best_ticket, best_standing = self.private, 0, None
         if monotonic() >= self.leased_until or self.overview.is_logging_in():
             return self.home, 0
-        is_open = self.is_open()
         for each in self.held.values():
             frontier = each.frontier
             if (frontier.waiting or frontier.peek_again) and not each.is_draining:
-                ticket = each.shard.peek(gate)
-                if ticket and self._pace and frontier.is_opening(ticket):
-                    best, best_ticket, is_open = each, ticket, True
-                    break
+                ticket = best_of(each.shard)
                 if ticket and (best_standing is None or frontier.standing(ticket) < best_standing):
                     best, best_ticket, best_standing = each, ticket, frontier.standing(ticket)
-        is_revisit = best_ticket and best.frontier.is_revisit(best_ticket)
-        if not is_open or (is_revisit and not self.allows_revisit()):
-            return self.home, 0
         if best_ticket and not best.can_take(best_ticket):
             if not self._is_reading:
                 self._is_reading = True
                 deferred_from_coro(self._read_request(best, best_ticket))
             return best.shard, 0
         return best.shard, best_ticket
-
-    def is_open(self) -> bool:
-        """Whether more than the start pages may go out."""
-        if self._pace is None:
-            return True
-        is_starting = self.is_logging_in or self.waiting_starts() > 0
-        is_opening = is_starting or not self.overview.has_begun_round()
-        openings = (each.frontier.opening for each in self.held.values())
-        return self._pace.is_open(is_opening=is_opening) and not any(
-            opening and opening.pages() for opening in openings
-        )
-
-    def allows_revisit(self) -> bool:
-        if self._pace is None:
-            return True
-        in_progress = sum(each.frontier.in_progress for each in self.held.values())
-        return self._pace.allows_revisit(self.downloads(), in_progress * len(self.overview.workers))
 
     def has_pending_requests(self) -> bool:
         return not self.is_done or self._has_local_work()
@@ -137,7 +111,7 @@ class SharedJob:
 
     def states(self) -> list[State]:
         with self._server.reachable():
-            return [read_state(store) for store in snapshots(self._server)]
+            return read_states(snapshots(self._server))
 
     def load_won_shards(self) -> None:
         if not self._is_loading and self._shard_to_load() is not None:
@@ -154,10 +128,7 @@ class SharedJob:
 
     def _has_local_work(self) -> bool:
         held = self.held.values()
-        return any(
-            each.frontier.unfinished or each.frontier.has_reserve or each.outbox.has_messages
-            for each in held
-        )
+        return any(each.frontier.unfinished or each.outbox.has_messages for each in held)
 
     def _shard_to_load(self) -> str | None:
         owners = {} if self._plan.ending.is_closing else self.overview.owners
@@ -166,9 +137,8 @@ class SharedJob:
 
     def _load(self, name: str) -> HeldShard:
         store = RedisStore(self._server, name)
-        return HeldShard(
-            self._plan, self._codec, name, self._joined, self.overview.count("runs"), store
-        )
+        run, known = self.overview.count("runs"), self.overview.known_pages()
+        return HeldShard(self._plan, self._codec, name, self._joined, run, store, known)
 
     async def _load_shards(self) -> None:
         while (name := self._shard_to_load()) is not None:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from scrapy_strategies.checkpoint.store import FORMAT_VERSION
 from scrapy_strategies.cluster.server import RedisJob
+from scrapy_strategies.cluster.tables import RedisTables
 from scrapy_strategies.errors import StrategyError
-from scrapy_strategies.frontier.history import with_label
 from scrapy_strategies.frontier.scoring import signature
 from scrapy_strategies.lifecycle.plan import Plan
+from scrapy_strategies.rounds.summary import Rounds, read_summaries
 from scrapy_strategies.settings import is_set
 
 logger = logging.getLogger(__name__)
@@ -42,9 +43,9 @@ class Joined(NamedTuple):
     shards: int
     #: No other worker is running, so this one begins a new run of the job.
     is_resumed: bool
-    #: How often the job has read start() anew: after it had finished, and for each round.
+    #: How often the job has read start() anew after it had finished.
     restarts: int
-    labels: list[str]
+    rounds: Rounds
 
 
 def join(plan: Plan) -> Joined:
@@ -88,8 +89,9 @@ def join(plan: Plan) -> Joined:
 def _begin_run(server: RedisJob, label: str | None) -> Joined:
     """Workers that start together all write the same values here, so that none has to win."""
     is_alone = not server.responsive_workers()
-    about, earlier = server.about(), server.round_labels()
-    labels = with_label(earlier, label)
+    earlier, about = server.round_labels(), server.about()
+    rounds = Rounds(earlier, read_summaries(RedisTables(server))).with_label(label)
+    labels, shards = rounds.labels, int(about["STRATEGY_SHARDS"])
     if not is_alone and about["format"] != str(FORMAT_VERSION):
         raise StrategyError(
             f"Workers of an earlier release are running the job {server.name!r}. Stop them all, "
@@ -99,17 +101,19 @@ def _begin_run(server: RedisJob, label: str | None) -> Joined:
         present = f"the round {earlier[-1]!r}" if earlier else "no round"
         raise StrategyError(
             f"The job {server.name!r} has workers that are in {present}. Stop them before "
-            f"beginning the round {label!r}."
+            f"beginning the round {labels[-1]!r}."
         )
-    is_resumed, has_finished = is_alone and "seeded" in about, about.get("finished") == "1"
-    restarts = int(about.get("restarts", 0)) + (is_resumed and (has_finished or labels != earlier))
+    is_resumed = is_alone and "seeded" in about and labels == earlier
+    has_finished = about.get("finished") == "1"
+    restarts = int(about.get("restarts", 0)) + (is_resumed and has_finished and not labels)
     changes: dict[str, object] = {"format": FORMAT_VERSION}
     if is_resumed:
         changes |= {"runs": int(about.get("runs", 0)) + 1, "restarts": restarts, "finished": 0}
     if labels != earlier:
-        changes |= {"round": len(labels), "earlier_downloads": about.get("downloads", 0)}
-        server.name_round(len(labels), labels[-1])
-        logger.info("Round %s begins.", label)
+        server.begin_round(len(labels), labels[-1], shards)
+        logger.info("%s", rounds.greeting())
+    elif has_finished and labels:
+        logger.warning("%s", rounds.reminder())
     elif has_finished:
         logger.warning(
             "The job %r has already finished, so only start_urls and new or failed pages are "
@@ -117,4 +121,4 @@ def _begin_run(server: RedisJob, label: str | None) -> Joined:
             server.name,
         )
     server.update(changes)
-    return Joined(server, int(about["STRATEGY_SHARDS"]), is_resumed, restarts, labels)
+    return Joined(server, shards, is_resumed, restarts, rounds)

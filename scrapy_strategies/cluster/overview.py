@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from scrapy_strategies.rounds.tally import Tally
+
 
 class Figures(NamedTuple):
     """What a shard tells every worker about itself."""
@@ -20,6 +22,7 @@ class Figures(NamedTuple):
     for_next_run: int = 0
     run: int = 0
     round: int = 0
+    tally: Tally | None = None
 
 
 @dataclass
@@ -39,9 +42,9 @@ class Overview:
 
     def busy_shards(self) -> set[str]:
         unfinished = {shard for shard, figures in self.figures.items() if figures.unfinished}
-        return unfinished | self._due_shards()
+        return unfinished | self.due_shards()
 
-    def _due_shards(self) -> set[str]:
+    def due_shards(self) -> set[str]:
         """Return the shards that have messages, or that a new run or round has work for."""
         run, round_ = self.count("runs"), self.count("round")
         behind = {
@@ -58,14 +61,25 @@ class Overview:
         """Whether any request is left, apart from those that are held back."""
         return (
             any(each.unfinished > each.held_back for each in self.figures.values())
-            or bool(self._due_shards())
+            or bool(self.due_shards())
             or "holding" in self.workers.values()
         )
 
-    def has_begun_round(self) -> bool:
-        """Whether every shard has been loaded in the present round."""
-        round_ = self.count("round")
-        return all(each.round >= round_ for shard, each in self.figures.items() if shard.isdigit())
+    def known_pages(self) -> int:
+        """Return how many pages the shards remember from round to round."""
+        tallies = (each.tally for name, each in self.figures.items() if name.isdigit())
+        return sum(tally["counts"]["known"] for tally in tallies if tally)
+
+    def tallies(self) -> dict[str, Tally]:
+        """Return those of the present round. A worker that has left has no requests waiting."""
+        number = self.count("round")
+        return {
+            name: each.tally
+            if name.isdigit() or name in self.workers
+            else each.tally | {"counts": each.tally["counts"] | {"active": 0, "first": 0}}
+            for name, each in self.figures.items()
+            if each.tally and each.round == number
+        }
 
     def is_logging_in(self) -> bool:
         return "logging in" in self.workers.values()

@@ -162,7 +162,9 @@ class Outbox:
 
     def _words(self, link: Link) -> tuple[object, ...]:
         words = link.text, link.callback, link.sitemap_priority, link.lastmod
-        return words if self._frontier.reads_links or self._frontier.rounds else ()
+        if link.clues:
+            return (*words, None, False, link.clues)
+        return words if self._frontier.reads_links else ()
 
 
 def _entries(messages: list[bytes]) -> Iterator[bytes]:

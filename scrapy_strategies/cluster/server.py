@@ -20,6 +20,7 @@ from redis.retry import Retry
 from scrapy_strategies.checkpoint.store import FORMAT_VERSION
 from scrapy_strategies.cluster.overview import Figures, Overview
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.rounds.tables import CLEARED_FOR_EACH_ROUND
 
 TIMEOUT_SECONDS = 5
 _RENEWAL_SECONDS = 1.0
@@ -158,8 +159,10 @@ class RedisJob:
         labels = self.client.hmget(self.prefix + "rounds", range(1, count + 1)) if count else []
         return [label.decode() for label in labels]
 
-    def name_round(self, number: int, label: str) -> None:
-        self.client.hset(self.prefix + "rounds", number, label)
+    def begin_round(self, number: int, label: str, shards: int) -> None:
+        names = ["about", "rounds", "notes", "figures", "mail", "cookies", "cookie_versions"]
+        names += [*CLEARED_FOR_EACH_ROUND, *(f"inbox:{shard}" for shard in range(shards))]
+        self.scripts["begin_round"](self.keys(*names), [number, label])
 
     def notes(self) -> dict[str, bytes]:
         notes = self.client.hgetall(self.prefix + "notes")

@@ -33,6 +33,7 @@ class HeldShard:
         joined: Joined,
         run: int,
         store: RedisStore | None,
+        known_pages: int = 0,
     ) -> None:
         self.name = name
         self.store = store
@@ -40,18 +41,25 @@ class HeldShard:
         self.serial = store.serial if store else 0
         self.cache: dict[int, bytes] = {}
         self.saved = saved = SavedShard(
-            plan, store, codec, "redis", self.cache.__getitem__, joined.labels, run
+            plan,
+            store,
+            codec,
+            "redis",
+            self.cache.__getitem__,
+            lambda _: joined.rounds,
+            run,
+            known_pages,
         )
         self.frontier = frontier = saved.frontier
         if store:
             waiting = frontier.tickets.having(OPEN).tolist()
             self.cache.update(store.small_requests(waiting, CACHED_BYTES))
-            if frontier.rounds:
-                self.cache.update(store.records())
         self.run = run
-        self._round = len(joined.labels)
+        self._round = joined.rounds.number
         self.outbox = Outbox(name, saved, plan.options, joined.restarts)
-        self.shard = Shard(frontier, saved.requests, plan.backlog, saved.starts, self.outbox)
+        self.shard = Shard(
+            frontier, saved.requests, plan.backlog, saved.starts, self.outbox, saved.sorter
+        )
         self.inbox = Inbox(self.shard, self.outbox, plan.crawler.stats)
         #: It is being given up, and hands nothing out.
         self.is_draining = False
@@ -60,7 +68,7 @@ class HeldShard:
         self.downloads = 0
         self._reported_entry = self.inbox.read_up_to
         self._reported_starts = frontier.waiting_starts
-        self._reported_counts: tuple[int, ...] | None = None
+        self._reported_counts: object = None
 
     @property
     def unreported_starts(self) -> int:
@@ -78,23 +86,26 @@ class HeldShard:
         messages = self.outbox.take_entries()
         batch = self.saved.batch()
         if self.is_private:  # nobody takes it over, so that its state is not worth storing
-            batch = Batch()
+            batch = Batch(rows=batch.rows)
         batch.notes = notes
         starts = self.unreported_starts
-        counts = frontier.unfinished, frontier.held_back, frontier.has_reserve, self.run
+        tally = self.saved.sorter.tally() if self.saved.sorter else None
+        counts = frontier.unfinished, frontier.held_back, self.run, tally
         has_read = self.inbox.read_up_to != self._reported_entry
         has_counted = starts or self.downloads or counts != self._reported_counts
         if not (batch or messages or has_read or has_counted):
             return None
         for key, data in batch.added.items():
-            if key < 0 or len(data) <= CACHED_BYTES:  # a page record is needed without delay
+            if len(data) <= CACHED_BYTES:
                 self.cache[key] = data
             else:
                 self.cache.pop(key, None)
         for ticket in batch.removed:
             self.cache.pop(ticket, None)
         self.serial += 1
-        commit = ShardCommit(self.name, self.serial, batch, messages, "", starts, self._figures())
+        figures = self._figures()._replace(tally=tally)
+        commit = ShardCommit(self.name, self.serial, batch, messages, "", starts, figures)
+        commit.round = self._round
         commit.downloads, self.downloads = self.downloads, 0
         if has_read:
             time, _, sequence = self.inbox.read_up_to.partition("-")
@@ -108,11 +119,11 @@ class HeldShard:
         frontier = self.frontier
         received, passed_on = frontier.seeded_sums()
         return Figures(
-            0 if self.is_private else frontier.unfinished + frontier.has_reserve,
+            0 if self.is_private else frontier.unfinished,
             received + frontier.state.values.get("in_transit", 0),
             passed_on,
             frontier.is_complete(),
-            frontier.held_back + frontier.has_reserve,
+            frontier.held_back,
             frontier.for_next_run,
             self.run,
             self._round,

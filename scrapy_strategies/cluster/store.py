@@ -11,7 +11,7 @@ from typing import Any
 
 import msgpack
 
-from scrapy_strategies.checkpoint.store import STATE, STREAMS, Batch
+from scrapy_strategies.checkpoint.store import LINKS, PAGES, STATE, STREAMS, Batch
 from scrapy_strategies.cluster.overview import Figures
 from scrapy_strategies.cluster.server import CALL_BYTES, RedisJob
 from scrapy_strategies.errors import StrategyError
@@ -34,6 +34,7 @@ class ShardCommit:
     starts: int = 0
     figures: Figures | None = None
     downloads: int = 0
+    round: int = 0
 
 
 def _script_input(job: RedisJob, worker: str, commit: ShardCommit) -> tuple[list[str], bytes]:
@@ -52,6 +53,15 @@ def _script_input(job: RedisJob, worker: str, commit: ShardCommit) -> tuple[list
             for stream, frames in batch.frames.items()
         ],
         "obsolete": batch.obsolete,
+        "replaces": [key(f"{stream}:{shard}") for stream in (LINKS, PAGES) if batch.begins_round],
+        "rows": [
+            (
+                key(table),
+                [each for row in rows.items() if row[1] is not None for each in row],
+                [name for name, data in rows.items() if data is None],
+            )
+            for table, rows in batch.rows.items()
+        ],
         "added": [*chain(*batch.added.items())],
         "removed": batch.removed,
         "notes": [*chain(*batch.notes.items())],
@@ -93,7 +103,7 @@ def write_commits(
                     _execute(pipeline)
             size += len(data)
             arguments = [worker, commit.shard, commit.serial, data if size <= CALL_BYTES else b""]
-            job.scripts["commit"](keys, arguments, pipeline)
+            job.scripts["commit"](keys, [*arguments, commit.round], pipeline)
         return stored + _execute(pipeline)
 
 

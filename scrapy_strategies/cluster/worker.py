@@ -5,16 +5,19 @@ from __future__ import annotations
 import logging
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
 import redis
 from scrapy import signals
 from scrapy.dupefilters import BaseDupeFilter
+from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
+from scrapy_strategies.checkpoint.loop import RETRY_SECONDS
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
 from scrapy_strategies.cluster import server
@@ -27,11 +30,15 @@ from scrapy_strategies.cluster.rank_exchange import RankExchange
 from scrapy_strategies.cluster.router import sender_number
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import ShardCommit, write_commits
+from scrapy_strategies.cluster.tables import RedisTables
 from scrapy_strategies.compat.downloader import Downloads
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader
+from scrapy_strategies.rounds.tables import RESPONSES, Tables
+from scrapy_strategies.rounds.tally import Tally
+from scrapy_strategies.threads import Threads
 
 logger = logging.getLogger(__name__)
 
@@ -66,13 +73,15 @@ class Worker:
 
     def __init__(self, plan: Plan) -> None:
         joined = join(plan)
-        self._server, self._round = joined.server, len(joined.labels)
+        self._server, self.rounds = joined.server, joined.rounds
+        self._tables, self._readers = RedisTables(joined.server), Threads(2)
         self._me = "w" + secrets.token_hex(8)
         # Exports are read back from Redis, so that no shard has to keep its logs for them.
         options = replace(plan.options, shards=joined.shards, graph_export=None, page_export=None)
         self._plan = plan = replace(plan, options=options)
         with self._server.reachable():
-            self.feeds = Feeds(plan.crawler, self._server.notes(), socket.gethostname())
+            notes, has_rounds = self._server.notes(), self.rounds.number > 0
+        self.feeds = Feeds(plan.crawler, notes, socket.gethostname(), has_rounds=has_rounds)
         self.feeds.check(resumed=False)
         self.job = SharedJob(plan, joined, self._me)
         self._cookies, self._cookies_seen = SavedCookies(plan.crawler), 0
@@ -144,7 +153,7 @@ class Worker:
         was_leased = monotonic() < job.leased_until
         job.overview, job.unsent_starts, job.unsent_downloads = exchange.overview, 0, 0
         job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
-        if job.overview.count("round") != self._round:
+        if job.overview.count("round") != self.rounds.number:
             raise StrategyError("Another worker has begun a new round of the job.")
         for held in job.held.values():
             held.run = job.overview.count("runs")
@@ -162,10 +171,9 @@ class Worker:
             job.waiting_starts(),
             draining,
             job.overview.is_logging_in(),
-            job.is_open(),
         )
         if self._plan.options.budget:
-            news = news, job.downloads(), job.allows_revisit()
+            news = news, job.downloads()
         if exchange.entries or not was_leased or news != self._news:
             self._news = news
             wake(self._plan.crawler)
@@ -178,9 +186,35 @@ class Worker:
 
     def close(self, commit: Callable[[], None]) -> None:
         self.job.close()
+        self._readers.shutdown(wait=False)
         self._delays.close()
         self.feeds.close()
         self._plan.crawler.signals.connect(self.feeds.unlock, signals.engine_stopped)
+
+    async def response_row(self, key: bytes) -> bytes | None:
+        while True:
+            try:
+                return (await self._readers.run(self._tables.find, RESPONSES, [key]))[0]
+            except redis.RedisError as error:
+                if not server.may_pass(error) or self._plan.ending.is_closing:
+                    raise
+            await sleep(RETRY_SECONDS)
+
+    @contextmanager
+    def locked_tables(self) -> Iterator[Tables]:
+        with self._server.reachable():
+            self._tables.lock(self._me)
+            yield self._tables
+
+    def other_tallies(self) -> list[Tally]:
+        tallies = self.job.overview.tallies()
+        return [tally for name, tally in tallies.items() if name not in self.job.held]
+
+    def has_unread_requests(self) -> bool:
+        job, commits = self.job, self._exchange.commits
+        is_sending = any(each.outbox.has_messages for each in job.held.values())
+        is_sending |= any(commit.messages for commit in commits)
+        return is_sending or not job.overview.about or bool(job.overview.due_shards())
 
     def _state(self) -> str | None:
         if self._starts is None:

@@ -108,14 +108,15 @@ def add_actions(parser: argparse.ArgumentParser) -> None:
         )
 
     directory = "JOBDIR", "a job directory; the crawl may be running"
-    export = action("export", "write a job's link graph, and a table of its pages", *directory)
+    export = action("export", "write a job's link graph, its pages or its items", *directory)
     export.add_argument(
         "-o",
         "--graph",
         metavar="FILE",
-        help=".tsv or .csv, with .gz to compress (default without --pages: graph.tsv.gz)",
+        help=".tsv or .csv, with .gz to compress (default without others: graph.tsv.gz)",
     )
     export.add_argument("--pages", metavar="FILE", help="PageRank, depth, status and more, by page")
+    export.add_argument("--items", metavar="FILE", help="the items of a job with rounds, as .jsonl")
     status = action("status", "show a job's counts, largest sites and next pages", *directory)
     status.add_argument("--json", action="store_true", help="print JSON")
     status.add_argument(

@@ -13,15 +13,16 @@ from scrapy.settings import BaseSettings
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.analysis.kinds import largest_kinds
 from scrapy_strategies.commands.printing import print_table, printable
+from scrapy_strategies.commands.rounds import describe_rounds, print_rounds, write_items
 from scrapy_strategies.commands.sources import redis_job, stored_job
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.groups import SAVED_SCORES
-from scrapy_strategies.frontier.tickets import POSTPONED, REVISIT
+from scrapy_strategies.frontier.tickets import POSTPONED
 from scrapy_strategies.graph.graph import FETCHED, FOREIGN
 from scrapy_strategies.graph.state import State, view
 from scrapy_strategies.lifecycle.exports import check_distinct, export_path
-from scrapy_strategies.lifecycle.reports import EXAMPLES, round_figures, round_summary
+from scrapy_strategies.lifecycle.reports import EXAMPLES
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options, read_table_path
 from scrapy_strategies.strategies.base import Strategy
@@ -32,7 +33,7 @@ from scrapy_strategies.urls import public_url
 
 def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     job = stored_job(arguments, settings, read_options(settings), frozenset({"urls"}))
-    report = job.about | _summarise(job.states, arguments.top)
+    report = job.about | _summarise(job.states, arguments.top) | describe_rounds(job)
     if report["state"] != "running":
         report["held_hosts"] = {}
     if arguments.json:
@@ -40,13 +41,15 @@ def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         return
     sites, pages = report.pop("largest_sites"), report.pop("next_pages")
     kinds, failures, held = map(report.pop, ("kinds", "failures", "held_hosts"))
-    if "round" in report:
-        label = report["round"].pop("label")
-        report["round"] = f"{label}: {round_summary(report['round'])}"
+    rounds = report.pop("rounds", None)
+    if rounds:
+        report["round"] = rounds[-1]["label"]
     for name, value in report.items():
         print(f"{name.capitalize():9}", f"{value:,}" if type(value) is int else printable(value))
     if report["state"] == "finished" and report["waiting"]:
         print("\nThe waiting requests were over their site's budget, or could not be read.")
+    if rounds:
+        print_rounds(rounds)
     if held:
         print()
         print_table([["Held hosts", "Cause"], *map(list, held.items())])
@@ -69,7 +72,9 @@ def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
 
 
 def export(arguments: argparse.Namespace, settings: BaseSettings) -> None:
-    graph = arguments.graph or (None if arguments.pages else "graph.tsv.gz")
+    graph = arguments.graph or (None if arguments.pages or arguments.items else "graph.tsv.gz")
+    if arguments.items and not arguments.items.lower().endswith((".jsonl", ".jl", ".ndjson")):
+        raise StrategyError(f"--items must be a path that ends in .jsonl, not {arguments.items!r}.")
     wanted = [
         (write, read_table_path(option, template))
         for write, option, template in [
@@ -81,6 +86,11 @@ def export(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     job = stored_job(arguments, settings, read_options(settings))
     paths = [export_path(template, {"name": job.about["spider"]}) for _, template in wanted]
     check_distinct(paths)
+    if arguments.items:
+        path = export_path(arguments.items, {"name": job.about["spider"]})
+        print(f"Wrote {path} ({write_items(job, path):,} items)")
+    if not wanted:
+        return
     web = crawled_web(job.states)
     for (write, _), path in zip(wanted, paths, strict=True):
         write(web, path)
@@ -120,15 +130,6 @@ def _frontier(state: State) -> tuple[str, Frontier]:
     return name, Frontier(strategy, Options(trap_guard=guarded), state)
 
 
-def _round(frontiers: list[Frontier]) -> dict[str, Any]:
-    labels = max(
-        (each.rounds.history.labels for each in frontiers if each.rounds), key=len, default=[]
-    )
-    return (
-        {"round": {"label": labels[-1], **round_figures(frontiers, len(labels))}} if labels else {}
-    )
-
-
 def _summarise(states: list[State], top: int) -> dict[str, Any]:
     order, counts = "", Counter[str]()
     waiting, fetched = Counter[str](), Counter[str]()
@@ -160,8 +161,6 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
             strategy = frontier.strategy
             score = strategy.site_score(graph.site[page]) or strategy.scores[page]
             priority = frontier.tickets.priority[ticket]
-            if frontier.tickets.tier[ticket] == REVISIT:
-                score, priority = priority, 0.0
             priority = int(priority) if priority.is_integer() else priority
             entry = {"url": public_url(urls[page]), "score": score, "priority": priority}
             upcoming.append((frontier.standing(ticket) if len(states) > 1 else (), entry))
@@ -172,7 +171,6 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
         **{name: counts[name] for name in ("fetched", "waiting", "links")},
         "failed": sum(map(len, failed.values())),
         "sites": len(waiting),
-        **_round([frontier for _, frontier in frontiers]),
         "held_hosts": held,
         "failures": [
             {"reason": reason, "pages": len(urls), "examples": [*map(public_url, urls[:EXAMPLES])]}

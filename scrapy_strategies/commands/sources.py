@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 from scrapy.settings import BaseSettings
 
 from scrapy_strategies import cluster
-from scrapy_strategies.checkpoint.snapshot import read_directory, read_state
+from scrapy_strategies.checkpoint.snapshot import read_directory, read_states
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.graph.graph import ALL_LOGS
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.options import Options
+from scrapy_strategies.rounds.tables import Tables
 
 if TYPE_CHECKING:
     from scrapy_strategies.cluster.server import RedisJob
@@ -28,6 +31,7 @@ class StoredJob:
     #: At least "spider" and "state".
     about: dict[str, Any]
     states: list[State]
+    tables: Callable[[], AbstractContextManager[Tables]]
 
 
 def redis_job(name: str, options: Options) -> RedisJob:
@@ -69,16 +73,29 @@ def stored_job(
         "state": condition,
         "saved": datetime.fromtimestamp(note["saved"], UTC).isoformat(timespec="seconds"),
     }
-    return StoredJob(about, [state])
+
+    @contextmanager
+    def tables() -> Iterator[Tables]:
+        store = SqliteStore(Path(directory))
+        with store.reading():
+            yield store
+
+    return StoredJob(about, [state], tables)
 
 
 def _shared_job(server: RedisJob, logs: frozenset[str]) -> StoredJob:
     from scrapy_strategies.cluster.store import snapshots
+    from scrapy_strategies.cluster.tables import RedisTables
+
+    @contextmanager
+    def tables() -> Iterator[Tables]:
+        with server.reachable():
+            yield RedisTables(server)
 
     with server.reachable():
         stored, workers = server.about(), server.responsive_workers()
         idle = "killed" if server.listed_workers() else "stopped"
         idle = "finished" if stored.get("finished") == "1" else idle
         about = {"spider": stored["spider"], "state": "running" if workers else idle}
-        states = [read_state(store, logs) for store in snapshots(server)]
-    return StoredJob(about | {"workers": workers}, states)
+        states = read_states(snapshots(server), logs)
+    return StoredJob(about | {"workers": workers}, states, tables)

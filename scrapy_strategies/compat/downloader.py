@@ -13,6 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_strategies.compat.check import incompatible, known_method
+from scrapy_strategies.errors import StrategyError
 
 Download = Callable[[Request], Awaitable[Response]]
 Wrapper = Callable[[Request, Download], Awaitable[Response]]
@@ -107,6 +108,19 @@ class Downloads:
 
 def _shortest_delay(slot: Any) -> float:
     return float(slot.delay * max(0.0, 1 - slot.jitter))
+
+
+def add_last_middleware(crawler: Crawler, middleware: object) -> None:
+    """Add a downloader middleware after all others, next to the downloader."""
+    manager = getattr(crawler.engine.downloader, "middleware", None)
+    if manager is None:
+        raise StrategyError("STRATEGY_ROUND needs a DOWNLOADER that runs downloader middlewares.")
+    known_method(manager, "_add_middleware")(middleware)
+
+
+def given_encoding(response: Response) -> str | None:
+    """Return the encoding that a response was built with, without detecting one."""
+    return getattr(response, "_encoding", None)
 
 
 def delay_deadline(request: Request) -> tuple[float, float] | None:

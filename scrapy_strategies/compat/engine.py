@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.extensions.closespider import CloseSpider
 from scrapy.http import Response
 from scrapy.http.request import _active_crawler
 from scrapy.signalmanager import SignalManager
+from scrapy.utils.asyncio import sleep
 from twisted.internet.defer import Deferred
 
 from scrapy_strategies.compat.check import incompatible, known_method
@@ -175,6 +177,36 @@ def wake(crawler: Crawler) -> None:
     slot = crawler.engine._slot
     if slot is not None:
         slot.nextcall.schedule()
+
+
+def before_pipelines_close(crawler: Crawler, callback: Callable[[str], Awaitable[None]]) -> None:
+    """Await *callback* with the finish reason, between the last item and ``close_spider``."""
+    engine: Any = crawler.engine
+    close_spider = known_method(engine, "close_spider_async", is_async=True)
+    close_scraper = known_method(engine.scraper, "close_spider_async", is_async=True)
+    reasons = []
+
+    async def note_reason(*, reason: str = "cancelled", **more: Any) -> None:
+        reasons.append(reason)
+        await close_spider(reason=reason, **more)
+
+    async def call_back_and_close() -> None:
+        try:
+            while engine.scraper.slot and not engine.scraper.slot.is_idle():
+                await sleep(0.01)  # items from start() are no part of any request
+            await callback(reasons[0])
+        finally:
+            await close_scraper()
+
+    engine.close_spider_async, engine.scraper.close_spider_async = note_reason, call_back_and_close
+
+
+def expect_items(crawler: Crawler) -> None:
+    """Set the counts behind the CLOSESPIDER_*_NO_ITEM settings as if an item had come."""
+    extension = crawler.get_extension(CloseSpider)
+    if extension is not None:
+        extension.counter["pagecount_since_last_item"] = 0
+        extension.items_in_period = 1
 
 
 def is_aborting(crawler: Crawler) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from scrapy_strategies.frontier.depths import Depths
 from scrapy_strategies.frontier.failures import Failures
-from scrapy_strategies.frontier.history import saved_labels
 from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.queue import Gate
-from scrapy_strategies.frontier.rounds import Rounds
 from scrapy_strategies.frontier.scoring import Scoring, logs_needed, reads_link_texts
 from scrapy_strategies.frontier.site_budget import SiteBudget
 from scrapy_strategies.frontier.states import TicketStates
@@ -18,12 +19,10 @@ from scrapy_strategies.frontier.tickets import (
     COUNTED,
     EXPANDED,
     FIRST,
-    REVISIT,
     SCORED,
     START,
     TOO_DEEP,
     TURN,
-    UNSAVED,
     Tickets,
 )
 from scrapy_strategies.graph.graph import (
@@ -60,12 +59,9 @@ class Frontier:
         options: Options,
         state: State | None = None,
         prior: Mapping[str, float] | None = None,
-        rounds: Sequence[str] = (),
         is_new_run: bool = False,
     ) -> None:
-        """*rounds* are the labels of the job's rounds. If they are more than *state* has had, the
-        last begins. In a new run, the requests that have failed wait again.
-        """
+        """In a new run, the requests that have failed wait again."""
         if state is None:
             state = State()
             state.kept = logs_needed(state, strategy, options)
@@ -88,24 +84,12 @@ class Frontier:
 
         states.forget_unsaved()
         self.lost_starts = states.lost_starts
-        labels = rounds or saved_labels(state)
-        self.rounds = None
-        self.begins_round = False
-        if labels:
-            self.rounds = Rounds(graph, self.tickets, self._by_page, ordering, options, states.wake)
-            self.begins_round = len(labels) > self.rounds.history.number
-            if self.begins_round:
-                self.site_budget.reset()
-                self.rounds.begin(labels)
-        #: The number of the present round, or 0.
-        self.round = len(labels)
-        self.opening = self.rounds.opening if self.rounds and self.round > 1 else None
-        if is_new_run or self.begins_round:
+        if is_new_run:
             states.begin_run(options.depth_limit)
         self.depths = None
         if options.depth_limit:
             self.depths = Depths(
-                graph, self.tickets, self._by_page, options.depth_limit, self._come_nearer
+                graph, self.tickets, self._by_page, options.depth_limit, states.wake
             )
         states.load()
 
@@ -132,13 +116,13 @@ class Frontier:
         return self._states.unfinished
 
     @property
-    def for_next_run(self) -> int:
-        return self._states.for_next_run
+    def left_out(self) -> int:
+        """How many tickets this run has passed over: unreadable, or over their site's budget."""
+        return self._states.skipped
 
     @property
-    def has_reserve(self) -> bool:
-        """Whether revisits are left that do not count as waiting yet; see ``Rounds``."""
-        return self.rounds is not None and self.rounds.has_reserve
+    def for_next_run(self) -> int:
+        return self._states.for_next_run
 
     @property
     def is_barred(self) -> bool:
@@ -204,13 +188,11 @@ class Frontier:
         elif not flags & COUNTED and not self._by_page.first[page]:
             self.scoring.requeued(page, source)
         tier = TURN if takes_turns and not strategy.barrier else SCORED
-        if flags & START and (self.round > 1 or not strategy.scores_start_pages):
+        if flags & START and not strategy.scores_start_pages:
             graph.counts["starts"] = starts = graph.counts.get("starts", 0) + 1
             tier = FIRST if starts <= FIRST_STARTS else TURN
         ticket = self.tickets.add(page, slot, priority, depth, tier, flags)
         self._states.enter(ticket, page, paused)
-        if self.opening and tier == FIRST:
-            self.opening.add(page)
         return ticket
 
     def wants_too_deep(self, page: int) -> bool:
@@ -219,9 +201,17 @@ class Frontier:
         flags = self.graph.flags[page]
         if flags & FOREIGN:
             return not (flags & SEEN or self.depths.is_known(page))
-        return not (
-            flags & SEEN or self.depths.too_deep[page] or (self.rounds and self.rounds.kept[page])
-        )
+        return not (flags & SEEN or self.depths.too_deep[page])
+
+    def queued(self) -> NDArray[np.intp]:
+        """Return the waiting tickets that are not paused."""
+        self._ordering.queue_staged()
+        return np.flatnonzero(view(self._queue.queued))
+
+    def pause(self, ticket: int) -> None:
+        """Take a queued ticket out of the queue. It still counts as waiting."""
+        self._queue.remove(ticket)
+        self._queue.release_hold(ticket)
 
     def unpause(self, ticket: int) -> None:
         self._ordering.staged.append(ticket)
@@ -237,32 +227,17 @@ class Frontier:
         queue, ordering = self._queue, self._ordering
         ordering.queue_staged()
         self.peek_again = False
-        if self.opening and (pages := self.opening.pages()):
-            return self._peek_among(pages, gate)
         for _ in range(_SET_ASIDE_AT_ONCE):
             ticket = queue.peek(gate)
             if ticket and (self._set_aside(ticket) or ordering.reconsiders(ticket)):
                 continue
-            if ticket and ordering.must_wait(ticket):
-                ticket = 0
-            if queue.revisits and self._is_revisits_turn(ticket):
-                ticket = queue.peek_revisit(gate) or ticket
-                if ticket and self._set_aside(ticket):
-                    continue
-            return ticket
+            return 0 if ticket and ordering.must_wait(ticket) else ticket
         self.peek_again = True
         return 0
 
     def standing(self, ticket: int) -> tuple[int, float, int]:
         """Return a value that compares the tickets of different frontiers: smaller goes first."""
         return self._queue.standing(ticket)
-
-    def is_opening(self, ticket: int) -> bool:
-        return self.opening is not None and self.tickets.page[ticket] in self.opening
-
-    def is_revisit(self, ticket: int) -> bool:
-        tier: int = self.tickets.tier[ticket]
-        return tier == REVISIT
 
     def slot_of(self, ticket: int) -> str:
         number: int = self.tickets.slot[ticket]
@@ -289,12 +264,6 @@ class Frontier:
         self.site_budget.dispatched(page, bool(tickets.flags[ticket] & COUNTED))
         tickets.flags[ticket] |= COUNTED
         visit = Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
-        if self.rounds:
-            visit.is_revisit = bool(
-                self.rounds.history.last_visit[page] or self.graph.flags[page] & FETCHED
-            )
-        if self.opening:
-            self.opening.dispatched(page)
         self._ordering.dispatched(visit)
         return visit
 
@@ -317,9 +286,7 @@ class Frontier:
         self._states.last.add(page)
 
     def release_last(self) -> bool:
-        """Let the reserve go, or else one page that was put last. Return whether there was any."""
-        if self.rounds and self.rounds.release_reserve():
-            return True
+        """Let one page go that was put last. Return whether there was any."""
         tickets = self._states.last.release()
         self._ordering.staged += tickets
         return bool(tickets)
@@ -329,8 +296,6 @@ class Frontier:
     def add_links(self, visit: Visit) -> None:
         """Count the links of a fetched page, unless an earlier fetch has."""
         graph, page, links = self.graph, visit.page, visit.links
-        if self.rounds:
-            visit.asked_for = [link for link in links if link != page]
         if graph.redirects and not graph.redirects.keys().isdisjoint(links):
             links = visit.links = {graph.resolve(old): weight for old, weight in links.items()}
         links.pop(page, None)
@@ -356,13 +321,9 @@ class Frontier:
 
     def redirect(self, visit: Visit, target: int) -> None:
         graph, page = self.graph, visit.page
-        if self.opening:
-            self.opening.redirected(page, target)
         if self.depths:
             self.depths.reach(target, self.depths.depth_of(visit))
-        if graph.flags[page] & FETCHED or (
-            visit.is_revisit and graph.redirects.get(page) == target
-        ):
+        if graph.flags[page] & FETCHED:
             return
         if page in graph.path(target):  # sent back to where it came from, as by a cookie check
             graph.redirect(target, target)
@@ -372,8 +333,7 @@ class Frontier:
 
     def leave(self, visit: Visit, url: str) -> None:
         """A page redirects to a URL that the crawl may not follow."""
-        if not visit.is_revisit:
-            self.graph.add_exit(visit.page, url)
+        self.graph.add_exit(visit.page, url)
 
     def hand_over(self, page: int) -> list[Sequence[float]]:
         """Take what a page has earned, for ``receive`` in this or another frontier."""
@@ -398,11 +358,8 @@ class Frontier:
         self._end(visit, is_refunded=is_redirect and not visit.is_succeeded)
         if outcome.error or is_redirect or not outcome.replaced:  # a retry has yet to tell
             self.failures.record(visit.page, outcome.error)
-        if visit.is_revisit:  # it shows little that is new, which says nothing of its kind
-            self._ordering.abandoned(visit)
-        else:
-            self.graph.add_fetch(visit.page, outcome.status, outcome.items)
-            self._ordering.finished(outcome)
+        self.graph.add_fetch(visit.page, outcome.status, outcome.items)
+        self._ordering.finished(outcome)
 
     def abandon(self, visit: Visit) -> None:
         """End a visit without an outcome. Its ticket stays open, for a resumed job."""
@@ -412,8 +369,6 @@ class Frontier:
     def close(self, ticket: int, rest: int = 0) -> None:
         """A request is done: for good, or until it has rested with the flags *rest*."""
         self._states.end(ticket, rest)
-        if rest and self.rounds and self.rounds.kept[self.tickets.page[ticket]] == ticket:
-            self.rounds.rested(self.tickets.page[ticket])
 
     def skip(self) -> None:
         """A ticket that is neither waiting nor in progress stays open, for a later run."""
@@ -422,7 +377,7 @@ class Frontier:
     def is_complete(self) -> bool:
         """Whether every request is done, and none has failed or been left out."""
         left_out = self._states.skipped or self.site_budget.over_count or self.failures.count
-        return not (self.unfinished or self.has_reserve or left_out)
+        return not (self.unfinished or left_out)
 
     def seeded_sums(self) -> tuple[float, float]:
         """Return the seeded rank that pages have received, and that good pages have passed on."""
@@ -453,30 +408,9 @@ class Frontier:
         while self.is_refreshing:
             self.work()
 
-    def _peek_among(self, pages: list[int], gate: Gate | None) -> int:
-        for page in pages:
-            for ticket in self._by_page.some_of(page):
-                can_start = self._queue.queued[ticket] and (not gate or gate(self.slot_of(ticket)))
-                if can_start and not self._set_aside(ticket):
-                    return ticket
-        return 0
-
-    def _is_revisits_turn(self, best_other: int) -> bool:
-        assert self.rounds is not None
-        if best_other:
-            return self._ordering.yields_to_revisits(best_other)
-        return self.rounds.allows_revisit(self.in_progress)
-
-    def _come_nearer(self, ticket: int) -> None:
-        self._states.wake(ticket)
-        if self.rounds and not self.tickets.flags[ticket] & UNSAVED:
-            self.rounds.keep(self.tickets.page[ticket], ticket)
-
     def _end(self, visit: Visit, *, is_refunded: bool) -> None:
         visit.outcome = None  # each refers to the other, which would delay freeing them
         self.in_progress -= 1
-        if self.opening:
-            self.opening.ended(visit)
         self._queue.release_hold(visit.ticket)
         budget = self.site_budget
         ticket = budget.ended(visit.page, is_refunded=is_refunded, is_continued=visit.is_succeeded)
@@ -488,7 +422,6 @@ class Frontier:
         page = self.tickets.page[ticket]
         if self.site_budget.has_room(page) or self.tickets.flags[ticket] & COUNTED:
             return False
-        self._queue.remove(ticket)
-        self._queue.release_hold(ticket)
+        self.pause(ticket)
         self.site_budget.set_aside(ticket, page)
         return True

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
 
 from scrapy_strategies.frontier.groups import GroupScores
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.postponed import Postponed
 from scrapy_strategies.frontier.scoring import Scoring
-from scrapy_strategies.frontier.tickets import COUNTED, FIRST, POSTPONED, SCORED, Tickets
+from scrapy_strategies.frontier.tickets import COUNTED, POSTPONED, SCORED, Tickets
 from scrapy_strategies.frontier.traps import TrapGuard
 from scrapy_strategies.frontier.waiting import WaitingTickets
 from scrapy_strategies.graph.graph import REQUESTED, Graph
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.strategies.base import Strategy
-
-_TRAP_TURN = 20
 
 
 class Ordering:
@@ -53,7 +50,6 @@ class Ordering:
         #: The recomputation of scores that is under way, and how many have ended.
         self.refresh: Iterator[None] | None = None
         self.refreshes = 0
-        self._dispatched = 0
         # The links from other shards that have no group yet, by the URL of their source.
         self._arrivals: dict[str, list[Link]] = {}
 
@@ -132,20 +128,7 @@ class Ordering:
             and self._group_scores.queue.is_outranked(self._grouped.groups[page])
         )
 
-    def yields_to_revisits(self, ticket: int) -> bool:
-        """Whether a revisit goes before the best of the other tickets."""
-        tickets, families = self._tickets, self._graph.families
-        if tickets.tier[ticket] == FIRST or tickets.flags[ticket] & COUNTED:
-            return False
-        if self.queue.prefers_revisits:
-            return True
-        # A suspected trap gets one request in so many, so that no page waits for ever.
-        is_traps_turn = not self._dispatched % _TRAP_TURN
-        family = families.of_page[tickets.page[ticket]] if self._guarded else 0
-        return bool(family) and families.is_suspected(family) and not is_traps_turn
-
     def dispatched(self, visit: Visit) -> None:
-        self._dispatched += 1
         if self.guard and self._postponed:
             self.guard.dispatched(visit.page)
         if self._grouped:
@@ -180,9 +163,6 @@ class Ordering:
             due = [each for each in self._scoring.recomputing if each.refresh_due()]
             if due:
                 self.refresh = self._refresh(due)
-
-    def add_work(self, steps: Iterator[None]) -> None:
-        self.refresh = steps if self.refresh is None else chain(self.refresh, steps)
 
     def work(self) -> None:
         if self.refresh is not None and next(self.refresh, True):

@@ -55,13 +55,6 @@ class PageTickets:
         if not further:
             del self.further[page]
 
-    def is_waiting(self, ticket: int, page: int) -> bool:
-        return self.first[page] == ticket or ticket in self.further.get(page, ())
-
-    def some_of(self, page: int) -> list[int]:
-        """Return a page's first ticket, or 0, and the newest of its others."""
-        return [self.first[page], *(self.newest_further(page) if page in self.further else ())]
-
     def newest_further(self, page: int) -> Iterator[int]:
         return islice(reversed(self.further[page]), _FURTHER_MOVED)
 

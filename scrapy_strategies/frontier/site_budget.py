@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 import numpy as np
 
 from scrapy_strategies.graph.graph import Graph
-from scrapy_strategies.graph.state import edit, view
+from scrapy_strategies.graph.state import view
 
 
 class SiteBudget:
@@ -29,9 +29,6 @@ class SiteBudget:
 
     def sites_fetched(self) -> int:
         return int(np.count_nonzero(view(self._spent)))
-
-    def reset(self) -> None:
-        edit(self._spent)[:] = 0
 
     def has_room(self, page: int) -> bool:
         return not self.limit or self._spent[self._site[page]] < self.limit

@@ -56,7 +56,7 @@ class TicketStates:
         flags = self._tickets.flags
         self.unfinished -= not flags[ticket] & RESTING
         self.for_next_run += bool(rest & FOR_NEXT_RUN)
-        # A revisit is no start request, and a callback that has failed may have more to give.
+        # A callback that has failed may have more to give.
         dropped = EXPANDED if flags[ticket] & UNSAVED else START | EXPANDED
         flags[ticket] = flags[ticket] & ~dropped | rest if rest else 0
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from scrapy_strategies.graph.state import Names, State, view
 
 # Tiers order the tickets of one priority. TURN tickets alternate with the others.
-# REVISIT tickets have a queue of their own, and hold their score in place of a priority.
-FIRST, SCORED, POSTPONED, TURN, REVISIT = range(5)
+FIRST, SCORED, POSTPONED, TURN = range(4)
 
 # Bits of Tickets.flags.
 OPEN = 1  # its request is stored
@@ -20,7 +19,7 @@ START = 2  # came from start()
 COUNTED = 4  # already counted in its site's budget, as a retry or a redirect is
 UNSAVED = 8  # its request exists in memory only
 EXPANDED = 16  # everything that its callback yielded has been queued
-RESTING = 32  # neither waiting nor in progress: done until the next round, or one of the following
+RESTING = 32  # neither waiting nor in progress, for one of the following reasons
 TOO_DEEP = 64  # beyond DEPTH_LIMIT, until a shorter path is found
 FOR_NEXT_RUN = 128  # it has failed, or has made a request in memory that has
 

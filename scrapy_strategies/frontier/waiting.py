@@ -16,7 +16,6 @@ from scrapy_strategies.frontier.tickets import (
     FIRST,
     POSTPONED,
     PRIORITY_SHIFT,
-    REVISIT,
     SCORED,
     TICKET_MASK,
     TIER_SHIFT,
@@ -28,16 +27,12 @@ from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.strategies.base import Strategy
 
 SLICE_TICKETS = 8192
-_ANY_GROUP = 1 << 70  # more than the priority and tier of any key
 #: On the barrier: priority and tier, then level.
 _Place = tuple[tuple[float, int], float]
 
 
 class WaitingTickets:
-    """Two queues: one in order of score, and one in order of arrival that takes turns with it.
-
-    Revisits wait in a third, which the frontier asks when it is their turn.
-    """
+    """Two queues: one in order of score, and one in order of arrival that takes turns with it."""
 
     def __init__(
         self,
@@ -54,10 +49,6 @@ class WaitingTickets:
         self._by_group = by_group
         self._scored: Queue = by_group or SlotQueue(tickets)
         self._turns = SlotQueue(tickets)
-        self._revisits = SlotQueue(tickets)
-        #: How many revisits are queued, and whether they go before new pages.
-        self.revisits = 0
-        self.prefers_revisits = False
         self._values = graph.state.values
         self.queued = tickets.columns.column(None, "B")
 
@@ -78,10 +69,6 @@ class WaitingTickets:
     def add(self, ticket: int) -> None:
         self.queued[ticket] = 1
         tier = self._tickets.tier[ticket]
-        if tier == REVISIT:
-            self.revisits += 1
-            self._revisits.push(ticket)
-            return
         if self._barrier:
             self._enter_level(self._barrier, ticket)
         if self._ordinary is not None and tier != POSTPONED:
@@ -97,13 +84,13 @@ class WaitingTickets:
             self._scored.push(ticket)
 
     def remove(self, ticket: int) -> None:
-        if self._barrier and self._tickets.tier[ticket] != REVISIT:
+        if self._barrier:
             self._barrier.leave(*self._place(ticket))
         self._dequeue(ticket)
 
     def take(self, ticket: int) -> None:
         """Remove a ticket that goes on holding the barrier until ``release_hold``."""
-        if self._barrier and self._tickets.tier[ticket] != REVISIT:
+        if self._barrier:
             self._holds.setdefault(ticket, []).append(self._place(ticket))
         self._values["turn"] = self._tickets.tier[ticket] == SCORED
         self._dequeue(ticket)
@@ -125,8 +112,6 @@ class WaitingTickets:
 
     def standing(self, ticket: int) -> tuple[int, float, int]:
         key = self._tickets.key(ticket)
-        if self._tickets.tier[ticket] == REVISIT:
-            return -_ANY_GROUP if self.prefers_revisits else _ANY_GROUP, 0.0, key
         if self._tickets.tier[ticket] == TURN:  # peek returned it, so its turn has come
             key -= (TURN - FIRST) << TIER_SHIFT
         return key >> TIER_SHIFT, -self._group_score(ticket), key
@@ -136,16 +121,12 @@ class WaitingTickets:
         if number is not None:
             self._scored.release(number)
             self._turns.release(number)
-            self._revisits.release(number)
 
     def peek(self, gate: Gate | None) -> int:
         """Return the ticket to hand out now, or 0."""
         while (ticket := self._peek(gate)) < 0:
             self.move(-ticket)
         return ticket
-
-    def peek_revisit(self, gate: Gate | None) -> int:
-        return (self._revisits.peek(gate) or 0) & TICKET_MASK
 
     def _peek(self, gate: Gate | None) -> int:
         """Return minus a ticket if its page has changed level, and it has to be moved first."""
@@ -179,8 +160,6 @@ class WaitingTickets:
     def load(self, tickets: NDArray[np.intp]) -> None:
         """Queue the tickets of a resumed job."""
         edit(self.queued)[tickets] = 1
-        is_revisit = view(self._tickets.tier)[tickets] == REVISIT
-        self.revisits, tickets = int(is_revisit.sum()), tickets[~is_revisit]
         priorities, tiers = (
             view(each)[tickets] for each in (self._tickets.priority, self._tickets.tier)
         )
@@ -192,7 +171,7 @@ class WaitingTickets:
                 self._barrier.enter((priority, tier), level, count)
         if self._ordinary is not None:
             self._ordinary.update(Counter(priorities[tiers != POSTPONED].data))
-        for queue in (self._scored, self._turns, self._revisits):
+        for queue in (self._scored, self._turns):
             for _ in self._push_all(queue):
                 pass
 
@@ -208,10 +187,6 @@ class WaitingTickets:
             yield from self._push_all(self._scored)
         yield from self._scored.tidy()
 
-    def sort_revisits(self) -> Iterator[None]:
-        yield from self._push_all(self._revisits)
-        yield from self._revisits.tidy()
-
     def _push_all(self, queue: Queue) -> Iterator[None]:
         for start in range(0, self._tickets.columns.size, SLICE_TICKETS):
             self._push_slice(start, queue)
@@ -220,10 +195,7 @@ class WaitingTickets:
     def _push_slice(self, start: int, queue: Queue) -> None:
         tickets, rows = self._tickets, slice(start, start + SLICE_TICKETS)
         tiers = view(tickets.tier)[rows]
-        if queue is self._scored:
-            in_queue = tiers < TURN
-        else:
-            in_queue = tiers == (TURN if queue is self._turns else REVISIT)
+        in_queue = tiers < TURN if queue is self._scored else tiers == TURN
         chosen = start + np.flatnonzero(view(self.queued)[rows] & in_queue)
         if not len(chosen):
             return
@@ -240,10 +212,6 @@ class WaitingTickets:
     def _dequeue(self, ticket: int) -> None:
         self.queued[ticket] = 0
         tier = self._tickets.tier[ticket]
-        if tier == REVISIT:
-            self.revisits -= 1
-            self._revisits.remove(ticket)
-            return
         if self._ordinary is not None and tier != POSTPONED:
             priority = self._tickets.priority[ticket]
             self._ordinary[priority] -= 1

@@ -24,12 +24,8 @@ class Visit:
     found: list[tuple[int, str]] = field(default_factory=list)
     #: Whether the page asked for itself again, as a retry or a poll does.
     repeated: bool = False
-    #: Whether an earlier round has fetched the page, or this one has already.
-    is_revisit: bool = False
     #: The pages that it links to beyond DEPTH_LIMIT, which are not among its links.
     too_deep: list[int] = field(default_factory=list)
-    #: In a job with rounds, its links as written, before any known redirect is applied to them.
-    asked_for: Sequence[int] = ()
     #: Whether a retry, or a redirect within the site, has been queued in its place.
     is_succeeded: bool = False
     #: The requests that it has queued in this frontier, if the strategy groups pages.
@@ -59,6 +55,8 @@ class Link:
     earlier_items: int | None = None
     #: Whether there is such a crawl, and it did not know the page.
     is_new: bool = False
+    #: Not for strategies: what a round needs to know of the request.
+    clues: Sequence[int] = ()
 
 
 @dataclass(slots=True, eq=False)

@@ -81,7 +81,7 @@ class Columns:
         return column
 
     def drop(self, name: str) -> None:
-        dropped = self.named.pop(name)
+        dropped = self.named.pop(name, None)
         self._all = [column for column in self._all if column is not dropped]
 
     def add_row(self) -> int:
@@ -117,8 +117,8 @@ class State:
         self.logs: dict[str, array[Any]] = {}
         self.kept: set[str] = set()
         self.values: dict[str, Any] = {}
-        #: The page records of a job with rounds, if it has been read for an export.
-        self.records: dict[int, bytes] = {}
+        #: For an export: the labels of the rounds in which a page was last downloaded, and changed.
+        self.visits: dict[int, tuple[str, str]] = {}
         #: A commit is copying whole columns in steps. Rewriting one now would waste that copy.
         self.is_being_copied = False
 

@@ -19,9 +19,9 @@ from scrapy_strategies.lifecycle.outages import Outages
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.lifecycle.relinking import with_work
 from scrapy_strategies.lifecycle.repeats import Repeats
 from scrapy_strategies.lifecycle.retries import Retries
+from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.urls import site_of
@@ -42,6 +42,7 @@ class Admitter:
         pauses: Pauses,
         outages: Outages,
         logins: Logins,
+        round_: Round | None,
     ) -> None:
         self._outages = outages
         self._logins = logins
@@ -52,9 +53,8 @@ class Admitter:
         self._retries = Retries(plan.crawler.settings)
         self._slot_of = Downloads(plan.crawler).slot_of
         self._count = counter(plan.crawler)
-        self._ignored_fields = plan.options.ignore_fields
         self._site_kind = plan.options.site
-        self._round = job.home.frontier.round
+        self._round = round_
         self._crash = plan.ending.crash
 
     def admit(self, request: Request, source: Fetch | None, is_start: bool) -> bool:
@@ -79,8 +79,6 @@ class Admitter:
             if source is not None:
                 if repeat and request.method != "GET":
                     repeat = not self._logins.includes(request, source, is_start)
-                if repeat and source.corrects and page not in source.visit.links:
-                    self._correct(source, page, host, request)
                 repeat |= self._record(source, page, request, filtered)
             elif is_start and repeat:
                 shard.frontier.seed(page)
@@ -108,24 +106,10 @@ class Admitter:
         if shard.frontier.wants_too_deep(page):
             slot, flags = self._slot_of(request, host), RESTING | TOO_DEEP
             how = Placement(slot, *_priority_and_depth(request), flags, False, False, False, False)
-            shard.queue(Link(page, request.url, source.visit), request, how)
-
-    def _correct(self, source: Fetch, page: int, host: str, request: Request) -> None:
-        slot = self._slot_of(request, host)
-        how = Placement(slot, *_priority_and_depth(request), 0, False, False, True, False)
-        link = Link(page, request.url, source.visit)
-        source.shard.correct(link, request, self._with_work(how, request, source))
-
-    def _with_work(self, how: Placement, request: Request, source: Fetch | None) -> Placement:
-        if source and source.comparison:
-            is_revisit = source.shard.frontier.is_revisit(source.visit.ticket)
-            how = how._replace(
-                maker=source.comparison.callback_hash,
-                is_redirect=source.outcome.replaced,
-                is_due=source.outcome.replaced and not is_revisit,
-                is_correction=source.corrects,
-            )
-        return with_work(how._replace(round=self._round), request, self._ignored_fields)
+            link = Link(page, request.url, source.visit)
+            if self._round:
+                link.clues = self._round.clues(request, source)
+            shard.queue(link, request, how)
 
     @staticmethod
     def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
@@ -136,8 +120,6 @@ class Admitter:
             # The page is tried again later, so its links and score must not go to a login page.
             if page != visit.page and not source.outcome.error:
                 shard.redirect(visit, page)
-                if source.comparison:
-                    source.comparison.leads_to = page
             return False
         source.link(page, request)
         if page == visit.page:
@@ -181,10 +163,12 @@ class Admitter:
             slot, *_priority_and_depth(request), flags, takes_turns, pause, filtered, source is None
         )
         link = Link(page, request.url, source.visit if source else None)
-        if frontier.rounds:
-            how = self._with_work(how, request, source)
-        if frontier.reads_links or frontier.rounds:
+        if self._round:
+            link.clues = self._round.clues(request, source)
+        if frontier.reads_links:
             describe(link, request, source, finds_text=frontier.reads_link_texts)
+        if source and source.sitemap_entries:
+            source.sitemap_entries.pop(request.url, None)
         is_login = self._logins.includes(request, source, is_start)
         ticket = shard.queue(link, request, how, is_login)
         if is_login:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from time import time
 
 from scrapy import Request
@@ -15,7 +16,6 @@ from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.lifecycle.budget import Budget
-from scrapy_strategies.lifecycle.changes import Comparison
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.finish import Finisher
 from scrapy_strategies.lifecycle.holdups import SHORT_PATIENCE_SECONDS, Holdups
@@ -25,6 +25,7 @@ from scrapy_strategies.lifecycle.logins import Logins
 from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.refreshing import Refresher
+from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
 
@@ -39,17 +40,26 @@ class Dispatcher:
     Scrapy asks again only after a download or 5 s, so whatever ends a wait wakes the engine.
     """
 
-    def __init__(self, plan: Plan, job: Job, schedule: Callable[[Request, Request], None]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        job: Job,
+        fetches: Fetches,
+        schedule: Callable[[Request, Request], None],
+        round_: Round | None,
+    ) -> None:
+        self._round = round_
         self._plan = plan
         self._job = job
         self._count = counter(plan.crawler)
         self._wake = partial(wake, plan.crawler)
         self._downloads = Downloads(plan.crawler)
         self._budget = Budget(job, plan.options.budget)
-        self.fetches = Fetches()
+        self.fetches = fetches
         self.hosts = hosts = Hosts(plan, self.fetches, self._budget, self._release_slot)
         self._is_exact = self._downloads.concurrency == 1
-        self._gate = hosts.outages.can_start if self._is_exact else hosts.can_start
+        gate = hosts.outages.can_start if self._is_exact else hosts.can_start
+        self._best_of = methodcaller("peek", gate)
         self._has_barrier = job.home.frontier.strategy.barrier
         self._refresher = Refresher(job, plan.ending, self._wake)
         self._holdups = Holdups()
@@ -67,6 +77,7 @@ class Dispatcher:
             schedule,
             self._on_progress,
             is_saved=job.home.starts is not None,
+            round_=round_,
         )
 
     def close(self) -> None:
@@ -76,7 +87,6 @@ class Dispatcher:
             self._timer.cancel()
         self._refresher.close()
         self.finisher.failures.log(shard.frontier for shard in self._job.shards)
-        self.finisher.restless_fields.report()
 
     def is_full(self) -> bool:
         """Whether the downloader would be full if it were given every waiting request."""
@@ -103,35 +113,24 @@ class Dispatcher:
         if type(depth) is int and depth > visit.depth > 0:
             request.meta["depth"] = visit.depth
         visit.url = request.url
-        ignored = self._plan.options.ignore_fields
-        comparison = Comparison(shard, visit, request, ignored) if shard.frontier.rounds else None
-        fetch = Fetch(shard, visit, request, comparison)
+        fetch = Fetch(shard, visit, request)
         self.fetches.begin(request, fetch)
-        self.hosts.handed_out(fetch, request)
-        if comparison and self._plan.options.budget:
-            self._follow_budget()
+        if self._round:
+            self._round.handed_out(fetch, request)
+        if not fetch.is_saved:
+            self.hosts.handed_out(fetch, request)
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
         return request
-
-    def _follow_budget(self) -> None:
-        spent, frontiers = self._job.downloads(), [shard.frontier for shard in self._job.shards]
-        for frontier in frontiers:
-            if frontier.rounds:
-                frontier.rounds.follow_budget(spent)
-        if any(frontier.is_refreshing for frontier in frontiers):
-            self._refresher.start()
 
     def _waiting(self) -> int:
         here = sum(shard.frontier.waiting - shard.frontier.held_back for shard in self._job.shards)
         return max(here, self._job.waiting_starts() if here or self._job.works_elsewhere() else 0)
 
     def _has_requests_left(self) -> bool:
-        return (
-            any(each.frontier.waiting or each.frontier.has_reserve for each in self._job.shards)
-            or self._job.works_elsewhere()
-        )
+        job = self._job
+        return any(each.frontier.waiting for each in job.shards) or job.works_elsewhere()
 
     def _take(self, shard: Shard, visit: Visit) -> Request | None:
         """Return a visit's request, unless it cannot be read or has a delay to sit out."""
@@ -154,12 +153,15 @@ class Dispatcher:
 
     def _choose(self) -> tuple[Shard, int]:
         job = self._job
-        if not self._budget.allows_request():
-            if self._budget.is_spent and not self.fetches and self._has_requests_left():
+        may_download = self._budget.allows_request()
+        if not may_download:
+            is_over = self._budget.is_spent and not self.fetches and self._has_requests_left()
+            if is_over and not (self._round and self._round.has_answers_left(self.starts)):
                 self._plan.ending.stop("budget_reached")
-            return job.home, 0
+            if not self._round:
+                return job.home, 0
         for shard in job.shards:
-            if shard.urgent:
+            if shard.urgent and may_download:
                 return shard, shard.urgent.popleft()
         if self.logins.holds_back():
             self._wake_in(0.05)
@@ -177,12 +179,11 @@ class Dispatcher:
             self._was_holding = is_holding
             for shard in job.shards:
                 shard.frontier.set_conditions(expects_starts=more_starts, may_overtake=is_holding)
-        shard, ticket = job.peek(self._gate)
-        while not ticket and self.hosts.slow.has_refused:
-            if not self.hosts.slow.lend(more_to_come=self.starts.is_flowing()):
-                self._wake_in(0.25)
-                break
-            shard, ticket = job.peek(self._gate)
+        if self._round:
+            best = self._best_download if may_download else None
+            shard, ticket = self._round.choose(best, self.starts)
+        else:
+            shard, ticket = self._best_download()
         if ticket:
             self._holdups.dispatched()
         elif any(each.frontier.peek_again for each in job.shards):
@@ -194,6 +195,15 @@ class Dispatcher:
             self.starts.resume(idle=False)
         else:
             self._on_idle()
+        return shard, ticket
+
+    def _best_download(self) -> tuple[Shard, int]:
+        shard, ticket = self._job.peek(self._best_of)
+        while not ticket and self.hosts.slow.has_refused:
+            if not self.hosts.slow.lend(more_to_come=self.starts.is_flowing()):
+                self._wake_in(0.25)
+                break
+            shard, ticket = self._job.peek(self._best_of)
         return shard, ticket
 
     def _on_idle(self) -> None:

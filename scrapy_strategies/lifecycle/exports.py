@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from scrapy import Spider
 from scrapy.extensions.feedexport import apply_uri_params
 
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
@@ -38,11 +39,18 @@ def export_path(template: str, values: dict[str, object]) -> Path:
     return path
 
 
+def path_for(setting: str, template: str, spider: Spider) -> Path:
+    """Like ``export_path``, with the spider's attributes for placeholders."""
+    names = [name for name in dir(spider) if f"%({name})" in template]
+    try:
+        return export_path(template, {name: getattr(spider, name) for name in names})
+    except StrategyError as error:
+        raise StrategyError(f"{setting}: {error}") from None
+
+
 def check_distinct(paths: list[Path]) -> None:
     if len({path.resolve() for path in paths}) < len(paths):
-        raise StrategyError(
-            f"The graph and the page table would both be written to {paths[0]}. Give each a file."
-        )
+        raise StrategyError(f"Two exports would both be written to {paths[-1]}. Give each a file.")
 
 
 class Exports:
@@ -55,14 +63,8 @@ class Exports:
             ("STRATEGY_GRAPH_EXPORT", plan.options.graph_export, write_graph),
             ("STRATEGY_PAGE_EXPORT", plan.options.page_export, write_pages),
         ]:
-            if not template:
-                continue
-            names = [name for name in dir(plan.spider) if f"%({name})" in template]
-            try:
-                path = export_path(template, {name: getattr(plan.spider, name) for name in names})
-            except StrategyError as error:
-                raise StrategyError(f"{setting}: {error}") from None
-            self._wanted.append((write, path))
+            if template:
+                self._wanted.append((write, path_for(setting, template, plan.spider)))
         check_distinct([path for _, path in self._wanted])
 
     async def write(self, job: Job) -> None:

@@ -11,7 +11,6 @@ from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_strategies.graph.records import Outcome, Visit
-from scrapy_strategies.lifecycle.changes import Comparison
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.urls import without_credentials
 
@@ -21,9 +20,7 @@ logger = logging.getLogger(__name__)
 class Fetch:
     """Lives from dispatch until the items have left the pipelines, and collects the links."""
 
-    def __init__(
-        self, shard: Shard, visit: Visit, request: Request, comparison: Comparison | None
-    ) -> None:
+    def __init__(self, shard: Shard, visit: Visit, request: Request) -> None:
         self.shard = shard
         self.visit = visit
         self.outcome = Outcome(visit)
@@ -31,6 +28,8 @@ class Fetch:
         self.priority = request.priority
         self.retries: int = request.meta.get("retry_times", 0)
         self.began = monotonic()
+        #: A round answers it with a saved response, so it needs no slot and no budget.
+        self.is_saved = False
         #: Whether it went out to its host, and how long that took.
         self.was_sent = False
         self.download_seconds = 0.0
@@ -49,9 +48,8 @@ class Fetch:
         #: The page's links by the end of their href, and a sitemap's hints by URL; see links.py.
         self.anchors: dict[str, list[Any]] | None = None
         self.sitemap_entries: dict[str, tuple[object, object]] = {}
-        self.gives_lastmods = False
-        self.comparison = comparison
-        self.corrects = comparison is not None and comparison.corrects
+        #: The URL of each page that it links to, if a round has asked for them.
+        self.link_urls: dict[int, str] | None = None
         self._has_depth_limit = shard.frontier.depths is not None
         self._known: list[int] = []
         self._known_before: dict[str, int] = {}
@@ -70,6 +68,8 @@ class Fetch:
         if self._has_depth_limit and self.is_too_deep(request):
             self.visit.too_deep.append(page)
             return False
+        if self.link_urls is not None:
+            self.link_urls.setdefault(page, request.url)
         if self._known:
             self.record_known(self._known_before.get(request.url, 0))
         weight = request.meta.get("link_weight")
@@ -80,9 +80,11 @@ class Fetch:
             self.visit.weighted = True
         return True
 
-    def known_link(self, page: int) -> None:
+    def known_link(self, page: int, url: str) -> None:
         """Note a link to a known page, for which no request will be built."""
         self._known.append(page)
+        if self.link_urls is not None:
+            self.link_urls.setdefault(page, url)
 
     def new_link(self, url: str) -> None:
         """Note where a new link stands among the known ones, so that the page's order is kept."""

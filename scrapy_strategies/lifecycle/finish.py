@@ -11,7 +11,6 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.engine import is_aborting
-from scrapy_strategies.lifecycle.changes import RestlessFields
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.logins import asks_for_login
@@ -19,6 +18,7 @@ from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.reports import LOGIN_REQUIRED, FailureReport
 from scrapy_strategies.lifecycle.retries import Retries
+from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.useful_items import UsefulItems
 
 
@@ -38,6 +38,7 @@ class Finisher:
         schedule: Callable[[Request, Request], None],
         on_progress: Callable[[Fetch], None],
         is_saved: bool,
+        round_: Round | None,
     ) -> None:
         self._crawler = plan.crawler
         self._ending = plan.ending
@@ -49,13 +50,14 @@ class Finisher:
         self._on_progress = on_progress
         self._retries = Retries(plan.crawler.settings)
         self.failures = FailureReport(is_saved)
-        self.restless_fields = RestlessFields()
+        self._round = round_
         self._useful_items = UsefulItems(plan, fetches)
         plan.crawler.signals.connect(self._on_item_error, signals.item_error)
 
     def downloaded(self, request: Request, result: object) -> object:
         fetch = self._fetches[request]
-        self._hosts.downloaded(fetch, request, result)
+        if not fetch.is_saved:
+            self._hosts.downloaded(fetch, request, result)
         if fetch.keeps_attempt and not is_aborting(self._crawler):
             result = self._retries.without_cost(request, result, fetch)
         self._fetches.set_result(fetch, result)
@@ -94,14 +96,9 @@ class Finisher:
                         await backlog.wait()
                 elif each is not None:
                     fetch.outcome.items += 1
-                    if fetch.shard.frontier.reads_outcomes and not fetch.visit.is_revisit:
+                    if fetch.shard.frontier.reads_outcomes:
                         self._useful_items.count(fetch, each)
-                    if fetch.comparison is None:
-                        yield each
-                    elif fetch.comparison.is_new(each):
-                        if fetch.comparison.forget():
-                            await backlog.wait_until_saved()
-                        yield each
+                    yield each
         except Exception as error:
             self.raised(request, error)
             raise
@@ -123,7 +120,10 @@ class Finisher:
         shard, visit = fetch.shard, fetch.visit
         if not (fetch.has_links or fetch.outcome.replaced):
             self._add_links(fetch)
-        if fetch.interrupted or is_aborting(self._crawler):
+        is_done = not (fetch.interrupted or is_aborting(self._crawler))
+        if self._round:
+            self._round.finished(fetch, is_done=is_done)
+        if not is_done:
             shard.frontier.abandon(visit)
         else:
             self._record(fetch)
@@ -132,17 +132,11 @@ class Finisher:
             self._on_progress(fetch)
 
     def _record(self, fetch: Fetch) -> None:
-        shard, outcome, comparison = fetch.shard, fetch.outcome, fetch.comparison
+        shard, outcome = fetch.shard, fetch.outcome
         if fetch.leaves_to:
             shard.frontier.leave(fetch.visit, fetch.leaves_to)
-        is_retried = outcome.replaced and not outcome.status
         if outcome.error:
             self.failures.add(outcome)
-            if comparison:
-                comparison.failed(outcome.status)
-        elif comparison and not is_retried:
-            comparison.leads_to = fetch.leaves_to or comparison.leads_to
-            self.restless_fields.add(comparison.finish(outcome, fetch.gives_lastmods))
         shard.frontier.finish(outcome)
         shard.close(outcome)
 

@@ -64,6 +64,8 @@ class Hosts:
     async def _transfer(self, request: Request, download: Download) -> Response:
         """*request* may also be one that was not scheduled, such as an image or robots.txt."""
         fetch, outages = self._fetches.get(request), self.outages
+        if fetch and fetch.is_saved:  # its saved response could not be read
+            fetch = None
         slot = fetch.slot if fetch else self._downloads.slot_of(request)
         if slot in outages.holds:
             await outages.obey_retry_after(slot)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from scrapy_strategies.frontier.queue import Gate
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.strategies.flow import fetched_share
@@ -22,8 +21,8 @@ class Job(Protocol):
     #: Its saved requests wait for a login; see ``Logins``.
     is_logging_in: bool
 
-    def peek(self, gate: Gate | None) -> tuple[Shard, int]:
-        """Return the best ticket that can start now, or 0."""
+    def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
+        """Return the best of the tickets that *best_of* finds in each shard, or 0."""
 
     def has_pending_requests(self) -> bool: ...
 
@@ -60,11 +59,11 @@ class LocalJob:
         self._counts = counts = shard.frontier.graph.counts
         counts.setdefault("downloads", counts["fetched"])  # format 1 did not count them
 
-    def peek(self, gate: Gate | None) -> tuple[Shard, int]:
-        return self.home, self.home.peek(gate)
+    def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
+        return self.home, best_of(self.home)
 
     def has_pending_requests(self) -> bool:
-        return self._frontier.waiting > 0 or self._frontier.has_reserve
+        return self._frontier.waiting > 0
 
     def waiting_starts(self) -> int:
         return self._frontier.waiting_starts

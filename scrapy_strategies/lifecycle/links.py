@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,19 +18,24 @@ from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 _MOST_ALIKE = 20
 
 
-def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: bool) -> None:
+def callback_name(request: Request) -> str:
     rule = rule_of(request)
-    if rule is None:
-        link.callback = getattr(request.callback, "__name__", "parse")
-    else:
-        link.callback, link.text = f"rule {rule}", str(request.meta.get("link_text", ""))
+    return getattr(request.callback, "__name__", "parse") if rule is None else f"rule {rule}"
+
+
+def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: bool) -> None:
+    link.callback = callback_name(request)
+    is_rules = rule_of(request) is not None
+    if is_rules:
+        link.text = str(request.meta.get("link_text", ""))
     if source is None:
         return
     if source.sitemap_entries:
-        priority, lastmod = source.sitemap_entries.pop(request.url, (None, None))
+        priority, lastmod = source.sitemap_entries.get(request.url, (None, None))
         link.sitemap_priority, link.lastmod = _priority(priority), _seconds(lastmod)
-    elif finds_text and rule is None and isinstance(source.result, HtmlResponse):
-        link.text = _anchor_text(source, source.result, request.url)
+    elif finds_text and not is_rules:
+        texts = ("".join(anchor.itertext()).strip() for anchor in anchors_to(request.url, source))
+        link.text = next(filter(None, texts), "")  # a picture often links to the same page first
 
 
 def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:
@@ -42,26 +48,22 @@ def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:
         request = make_request(loc, callback, entry, **more)
         fetch = fetches.of_result(more.get("response"))
         if fetch is not None and isinstance(request, Request):
-            fetch.gives_lastmods |= "lastmod" in entry
             fetch.sitemap_entries[request.url] = entry.get("priority"), entry.get("lastmod")
         return request
 
     spider.sitemap_request = make_and_note  # type: ignore[method-assign]
 
 
-def _anchor_text(source: Fetch, response: HtmlResponse, url: str) -> str:
+def anchors_to(url: str, source: Fetch) -> Iterator[Any]:
     """Find a link by the end of its URL, which is far cheaper than resolving every href."""
     if source.anchors is None:
         source.anchors = defaultdict(list)
-        root = parsed_root(response)
+        root = parsed_root(source.result) if isinstance(source.result, HtmlResponse) else None
         for anchor in () if root is None else root.iter("a"):
             source.anchors[_last_segment(anchor.get("href", ""))].append(anchor)
     for anchor in source.anchors.get(_last_segment(url), [])[:_MOST_ALIKE]:
         if url.endswith(anchor.get("href", "").strip().lstrip("./")):
-            text = "".join(anchor.itertext()).strip()
-            if text:  # a picture often links to the same page first
-                return text
-    return ""
+            yield anchor
 
 
 def _last_segment(href: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from scrapy import Spider
@@ -28,7 +28,5 @@ class Plan:
     ending: Ending
     backlog: Backlog
 
-    def frontier(
-        self, state: State | None = None, rounds: Sequence[str] = (), is_new_run: bool = False
-    ) -> Frontier:
-        return Frontier(self.strategy, self.options, state, self.prior, rounds, is_new_run)
+    def frontier(self, state: State | None = None, is_new_run: bool = False) -> Frontier:
+        return Frontier(self.strategy, self.options, state, self.prior, is_new_run)

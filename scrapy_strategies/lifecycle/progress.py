@@ -10,7 +10,6 @@ from scrapy.utils.asyncio import create_looping_call
 from scrapy_strategies.analysis.kinds import largest_kinds
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.lifecycle.reports import round_figures, round_summary
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,6 @@ class Progress:
                 loop.stop()
         self._update()
         self._log_kinds()
-        self._log_round()
         scorings = [shard.frontier.scoring for shard in self._job.shards]
         if any(each.unrecalled for each in scorings) and not any(
             each.recalled for each in scorings
@@ -62,7 +60,6 @@ class Progress:
             "traps": sum(len(each.guard.named) for each in frontiers if each.guard),
         }
         figures |= {name: value for name, value in occasional.items() if value}
-        figures |= round_figures(frontiers)
         coverage = self._job.coverage()
         if coverage is not None:
             figures["coverage"] = coverage
@@ -76,13 +73,6 @@ class Progress:
             line = "\n  {}: {:,} fetched, {:,} items, {:,} waiting"
             lines = "".join(line.format(*kind) for kind in kinds)
             logger.info("The largest kinds of page:%s", lines, extra={"spider": self._plan.spider})
-
-    def _log_round(self) -> None:
-        rounds = self._job.home.frontier.rounds
-        if rounds:
-            figures = round_figures(shard.frontier for shard in self._job.shards)
-            scope = ", in this worker's shards" if self._plan.options.redis_url else ""
-            logger.info("Round %s%s: %s", rounds.history.labels[-1], scope, round_summary(figures))
 
     def _own_sites(self) -> int:
         """Count only the sites fetched from: a shard also knows those that it links to."""

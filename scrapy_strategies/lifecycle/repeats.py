@@ -42,7 +42,7 @@ class KnownLinks:
         if page < 0 or self._flags[page] & _CERTAINTY != SEEN:
             self._fetch.new_link(url)
             return False
-        self._fetch.known_link(page)
+        self._fetch.known_link(page, url)
         self.count += 1
         return True
 

@@ -1,4 +1,4 @@
-"""What the closing log and ``status`` say of failed pages, and of a round."""
+"""What the closing log says of failed pages."""
 
 from __future__ import annotations
 
@@ -46,17 +46,3 @@ class FailureReport:
             total = counts.total()
             subject = "1 page has" if total == 1 else f"{total:,} pages have"
             logger.warning("%s failed. %s%s", subject, self._remedy, "".join(lines))
-
-
-def round_figures(frontiers: Iterable[Frontier], number: int | None = None) -> dict[str, int]:
-    """Count the pages by what a round has shown of them; by default, each frontier's last."""
-    figures = Counter[str]()
-    for frontier in frontiers:
-        if frontier.rounds:
-            history = frontier.rounds.history
-            figures.update(history.figures(number or history.number))
-    return dict(figures)
-
-
-def round_summary(figures: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in figures.items())

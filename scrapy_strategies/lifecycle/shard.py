@@ -19,9 +19,7 @@ from scrapy_strategies.graph.index import KEY_BYTES
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.placement import Placement
-from scrapy_strategies.lifecycle.relinking import Relinker
 from scrapy_strategies.lifecycle.start_ledger import StartLedger
-from scrapy_strategies.requests.durable import DurableRequests
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.requests.store import Encoded, RequestStore
 
@@ -43,11 +41,21 @@ class Router(Protocol):
     def closed(self, ticket: int) -> None: ...
 
 
+class Sorter(Protocol):
+    """Takes the tickets that a round may answer with a saved response out of the usual order."""
+
+    def takes(self, ticket: int, link: Link, how: Placement) -> bool:
+        """Return False to have a new ticket queued as usual."""
+
+    def takes_instead(self, ticket: int) -> bool:
+        """A paused ticket will get no download in this run. Return whether it can do without."""
+
+
 class Shard:
     """A part of a crawl, or all of it unless workers share it.
 
     The frontier orders tickets, and *requests* has the request for each. Only a saved shard has
-    *starts*, and only a shared one a *router*.
+    *starts*, only a shared one a *router*, and only one in a round a *sorter*.
     """
 
     def __init__(
@@ -57,6 +65,7 @@ class Shard:
         backlog: Backlog,
         starts: StartLedger | None = None,
         router: Router | None = None,
+        sorter: Sorter | None = None,
     ) -> None:
         self.frontier = frontier
         self.requests = requests
@@ -67,10 +76,7 @@ class Shard:
         self.urgent: deque[int] = deque()
         self._backlog = backlog
         self._router = router
-        self.relinker = None
-        if frontier.rounds:
-            assert isinstance(requests, DurableRequests)
-            self.relinker = Relinker(frontier, frontier.rounds, requests)
+        self.sorter = sorter
 
     def add_page(self, key: bytes, url: str, site: str, source: Visit | None) -> int:
         is_foreign = self._router is not None and self._router.is_foreign(key, site)
@@ -111,30 +117,26 @@ class Shard:
 
     def accept(self, link: Link, request: Encoded, how: Placement, is_offsite: bool = False) -> int:
         """Like ``queue``, for a saved request to one of this shard's own pages."""
-        page, relinker, add = link.page, self.relinker, self._add
-        ticket = relinker.accept(link, request, how, add) if relinker else add(link, request, how)
-        # One that an earlier round has left in an inbox must give way to a newer one.
-        if how.filtered and ticket is not None and how.round == self.frontier.round:
-            self.frontier.mark_seen(page, is_offsite)
+        ticket = self._add(link, request, how)
+        if how.filtered:
+            self.frontier.mark_seen(link.page, is_offsite)
         if self.frontier.depths:
-            self.frontier.shorten(page, how.depth)
-        return ticket or 0
-
-    def correct(self, link: Link, request: Request, how: Placement) -> None:
-        """Pass on a repeat that may have newer values than its page has had in this round."""
-        encoded = self.requests.encode(request) if how.carries else None
-        if encoded and self._router and self.flags[link.page] & FOREIGN:
-            self._router.send(link, request, encoded, how)
-        elif encoded and self.relinker:
-            self.relinker.correct(link, encoded, how)
+            self.frontier.shorten(link.page, how.depth)
+        return ticket
 
     def peek(self, gate: Gate | None) -> int:
         ticket = self.frontier.peek(gate)
+        if self.frontier.site_budget.over:
+            self.leave_out_over_budget()
+        return ticket
+
+    def leave_out_over_budget(self) -> None:
         over = self.frontier.site_budget.over
         while over:
-            self.frontier.discard(over[-1])
-            self.skip(over.pop())
-        return ticket
+            left_out = over.pop()
+            if not (self.sorter and self.sorter.takes_instead(left_out)):
+                self.frontier.discard(left_out)
+                self.skip(left_out)
 
     def skip(self, ticket: int) -> None:
         """Leave a request out of this run. A saved one stays saved."""
@@ -150,7 +152,7 @@ class Shard:
 
     def add_links(self, visit: Visit) -> None:
         flags = self.flags[visit.page]
-        if visit.found and flags & FETCHED and (visit.is_revisit or flags & (SEED | FAILED)):
+        if visit.found and flags & FETCHED and flags & (SEED | FAILED):
             self._count_new_links(visit)
         self.frontier.add_links(visit)
         if self._router is not None:
@@ -163,11 +165,8 @@ class Shard:
 
     def close(self, outcome: Outcome) -> None:
         """A request is done, and so are its items."""
-        visit, rounds = outcome.visit, self.frontier.rounds
-        rest = RESTING if rounds and rounds.kept[visit.page] == visit.ticket else 0
-        if outcome.error:
-            rest = RESTING | FOR_NEXT_RUN
-        self._close(self.requests.remove(visit.ticket, rest))
+        rest = RESTING | FOR_NEXT_RUN if outcome.error else 0
+        self._close(self.requests.remove(outcome.visit.ticket, rest))
 
     def _add_unsaved(
         self, link: Link, request: Request, how: Placement, router: Router | None, is_urgent: bool
@@ -189,9 +188,12 @@ class Shard:
         frontier, page, source = self.frontier, link.page, link.source
         if frontier.depths and how.filtered and frontier.depths.too_deep[page]:
             self._drop_too_deep(frontier.depths, page)
+        paused = how.paused or self.sorter is not None
         ticket = frontier.add_ticket(
-            page, how.slot, source, how.priority, how.depth, how.flags, how.takes_turns, how.paused
+            page, how.slot, source, how.priority, how.depth, how.flags, how.takes_turns, paused
         )
+        if self.sorter and not self.sorter.takes(ticket, link, how) and not how.is_held:
+            frontier.unpause(ticket)
         if how.flags & TOO_DEEP:  # it may never be fetched, so nothing waits for it
             self.requests.put(ticket, request)
             return ticket
@@ -223,7 +225,7 @@ class Shard:
         site = graph.sites.names[graph.site[visit.page]]
         page = frontier.add_page(visit.url, site, replace(visit, found=[]))
         self.index.add(blake2b(b"\0%d" % page, digest_size=KEY_BYTES).digest(), page)
-        if visit.is_revisit or self.flags[visit.page] & SEED:
+        if self.flags[visit.page] & SEED:
             frontier.seed(page)
         graph.counts["stand_ins"] = graph.counts.get("stand_ins", 0) + 1
         links = {found: visit.links.get(found, 1.0) for found, _ in visit.found}

@@ -12,7 +12,6 @@ from scrapy import Request, Spider
 from scrapy_strategies.frontier.tickets import FOR_NEXT_RUN, OPEN, Tickets
 from scrapy_strategies.graph.state import Names, State, view
 from scrapy_strategies.requests.packed import PackedRequests
-from scrapy_strategies.requests.page_record import PageRecord, record_key
 from scrapy_strategies.requests.pickled import RequestCodec
 from scrapy_strategies.requests.store import Encoded
 from scrapy_strategies.urls import without_credentials
@@ -36,7 +35,9 @@ class DurableRequests:
         state: State,
         medium: str,
         read: Callable[[int], bytes],
+        closed: Sequence[int] = (),
     ) -> None:
+        """The requests of the *closed* tickets are stored, and no longer needed."""
         self._stats = spider.crawler.stats
         self._codec = codec
         self._medium = medium
@@ -45,7 +46,7 @@ class DurableRequests:
         self._kind = state.columns("tickets").column("kind", "H")
         self._added: dict[int, bytes] = {}
         self._committing: dict[int, bytes] = {}
-        self._removed: list[int] = []
+        self._removed = list(closed)
         self._in_memory = PackedRequests(spider)
         #: The parent of each request that is in memory only, or 0.
         self.unsaved: dict[int, int] = {}
@@ -53,7 +54,6 @@ class DurableRequests:
         self._done_but_for_children: set[int] = set()
         #: The flags that a ticket will rest with, once its children are done.
         self._rests: dict[int, int] = {}
-        self._replaced: set[int] = set()
         #: Whether a request has come or gone since ``changes``.
         self.has_changes = False
 
@@ -80,20 +80,6 @@ class DurableRequests:
         if parent:
             self._unsaved_children[parent] += 1
 
-    def replace(self, ticket: int, request: Encoded) -> None:
-        if ticket not in self._added:
-            self._replaced.add(ticket)
-        self.put(ticket, request)
-
-    def record(self, page: int) -> PageRecord:
-        try:
-            return PageRecord.from_bytes(self._data(record_key(page)))
-        except KeyError:
-            return PageRecord()
-
-    def put_record(self, page: int, record: PageRecord) -> None:
-        self._added[record_key(page)] = record.to_bytes()
-
     def is_at_hand(self, ticket: int) -> bool:
         """Whether ``take`` can do without *read*."""
         return ticket in self._added or ticket in self._committing or ticket in self.unsaved
@@ -101,7 +87,8 @@ class DurableRequests:
     def take(self, ticket: int) -> Request:
         if ticket in self.unsaved:
             return self._in_memory.take(ticket)
-        return self._codec.decode(self._kinds.names[self._kind[ticket]], self._data(ticket))
+        data = self._added.get(ticket) or self._committing.get(ticket) or self._read(ticket)
+        return self._codec.decode(self._kinds.names[self._kind[ticket]], data)
 
     def put_back(self, ticket: int, request: Request) -> None:
         if ticket in self.unsaved:
@@ -134,19 +121,15 @@ class DurableRequests:
         """Return the requests added and removed. Call ``committed`` before asking again."""
         self._committing, removed = self._added, self._removed
         self._added, self._removed, self.has_changes = {}, [], False
-        self._replaced.clear()
         return self._committing, removed
 
     def committed(self) -> None:
         self._committing = {}
 
-    def _data(self, key: int) -> bytes:
-        return self._added.get(key) or self._committing.get(key) or self._read(key)
-
     def _forget(self, ticket: int, rest: int) -> int:
         """Return the ticket's parent if that was only waiting for this one, or else 0."""
         if ticket not in self.unsaved:
-            if not rest and (self._added.pop(ticket, None) is None or ticket in self._replaced):
+            if not rest and self._added.pop(ticket, None) is None:
                 self._removed.append(ticket)
             return 0
         parent = self.unsaved.pop(ticket)

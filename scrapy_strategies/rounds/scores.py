@@ -65,8 +65,7 @@ def record_visit(
 def revisit_scores(visits: Visits, kinds: Integers, depths: Integers, now: int) -> Floats:
     """Return each page's score in round *now*. The highest is revisited first.
 
-    Call it again as the round goes on, to notice a site-wide change. The scores of pages that
-    were never visited, or were visited in this round, mean nothing.
+    Every page must have been visited before.
     """
     gave_items = visits.gave_items > 0
     watched = visits.watched / UNIT

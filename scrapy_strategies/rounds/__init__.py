@@ -1,0 +1,1 @@
+"""Rounds: the spider's own crawl, in which some requests are answered with saved responses."""
