@@ -1,16 +1,23 @@
-"""Recrawl rounds: ``fresh FOLDER`` (which has histories of sites), ``size`` or ``disk``."""
+"""Rounds in real crawls: ``shop``, ``fresh FOLDER`` (of histories), ``large`` or ``disk``."""
 
-import json
+import inspect
 import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
 from urllib.parse import urlsplit
 
-from benchmarks import history
-from benchmarks.harness import ORDERS, heading, ours, row
-from benchmarks.queues import probe
-from tests.support import crawl_arguments, scrapy
+from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.log import configure_logging
+from scrapy.utils.reactor import install_reactor
+from twisted.internet.task import react
+
+from benchmarks import history, sites
+from benchmarks.harness import crawl, heading, ours, row
+from benchmarks.server import serving
+from tests.nights import Nights, by_sku
+from tests.shop import EveryLink, FromSitemap, Lists, Shop
+from tests.spiders import Versioned
 from tests.web import Page, Web, name
 
 SHARE = 0.2
@@ -21,45 +28,69 @@ POLICIES = {
 }
 
 
+def new_job(folder, spider):
+    nights = Nights(Web(), Path(tempfile.mkdtemp(dir=folder)))
+    nights.spider = spider
+    return nights
+
+
+def job_bytes(job):
+    return sum(file.stat().st_size for file in Path(job).iterdir())
+
+
+async def shop(folder):
+    heading("1,000 products, 14 nights", ["Requests", "New products found", "Prices right"])
+    for label, spider, related, share, revisit in [
+        ("Lists, a budget of a fifth", Lists, 0, 0.2, None),
+        ("Lists, `STRATEGY_REVISIT = 0.1`", Lists, 0, None, 0.1),
+        ("A sitemap, a budget of a tenth", FromSitemap, 0, 0.1, None),
+        ("A sitemap, `STRATEGY_REVISIT = 0.1`", FromSitemap, 0, None, 0.1),
+        ("Every link, with related products, a fifth", EveryLink, 3, 0.2, None),
+    ]:
+        nights, figures = new_job(folder, spider), []
+        site = Shop(nights.web, 1000, per_list=20)
+        site.related = related
+        whole = len((await nights.next()).fetched)
+        for _ in range(14):
+            before = set(site.products)
+            site.next_day()
+            result = await nights.next(budget=share and int(share * whole), revisit=revisit)
+            feed, truth = by_sku(result.items), by_sku(site.items())
+            found = fmean(sku in feed for sku in truth.keys() - before)
+            right = fmean(feed.get(sku) == item for sku, item in truth.items())
+            figures.append((len(result.fetched) / whole, found, right))
+        row(label, map(fmean, zip(*figures, strict=True)), "{:.1%}")
+
+
 def local(url):
     return "http://site.test" + url.partition(urlsplit(url).netloc)[2]
 
 
-def run_round(web, folder, label, begin, budget=""):
-    """Crawl in a real process, and return the items."""
-    feed = Path(folder, f"{label}.jsonl")
-    settings = {"JOBDIR": Path(folder, "job"), "STRATEGY_ROUND": label, "STRATEGY_BUDGET": budget}
-    arguments = ["-a", f"begin={begin}", "-o", feed]
-    scrapy(*crawl_arguments(web, "ItemsFirst", "versioned", *arguments, **settings))
-    return list(map(json.loads, feed.read_text().splitlines())) if feed.exists() else []
+async def crawl_history(folder, versions):
+    """Each round's feed alone says what is held, so an item that it lacks counts against us."""
+    nights, measures = new_job(folder, Versioned), history.Measures()
+    begin = {"begin": local(next(iter(versions[0])))}
+    for number, version in enumerate(versions):
+        urls = {name(local(url)): url for url in version}
 
+        def page(address, version=version, urls=urls):
+            if address not in urls:
+                return Page(status=404)
+            found = version[urls[address]]
+            headers = {"Version": found.hash} if found.is_item else {}
+            return Page(list(map(local, found.links)), headers=headers)
 
-def crawl_history(versions):
-    """The feed alone says what is held, so a swallowed change counts against us."""
-    web, measures, held = Web(), history.Measures(), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for number, version in enumerate(versions):
-            urls = {name(local(url)): url for url in version}
-
-            def page(address, version=version, urls=urls):
-                if address not in urls:
-                    return Page(status=404)
-                found = version[urls[address]]
-                headers = {"Version": found.hash} if found.is_item else {}
-                return Page(list(map(local, found.links)), headers=headers)
-
-            web.pages = page
-            budget = int(SHARE * len(version)) if number else ""
-            items = run_round(web, folder, number, local(next(iter(versions[0]))), budget)
-            held |= {urls[item["page"]]: item["version"] for item in items}
-            if number:
-                measures.add_round(versions[number - 1], version, held)
-    web.close()
+        nights.web.pages = page
+        budget = int(SHARE * len(version)) if number else None
+        result = await nights.next(budget=budget, arguments=begin, STRATEGY_ITEM_KEY="page")
+        held = {urls.get(item["page"]): item["version"] for item in result.items}
+        if number:
+            measures.add_round(versions[number - 1], version, held)
     return measures
 
 
-def fresh(folder):
-    files = sorted(Path(folder).glob("*.history.jsonl.gz"))
+async def fresh(folder, source):
+    files = sorted(Path(source).glob("*.history.jsonl.gz"))
     histories = [list(history.read_versions(file)) for file in files]
     heading("New, fresh", [*(file.name.partition(".")[0] for file in files), "Mean"])
 
@@ -70,54 +101,71 @@ def fresh(folder):
 
     for label, (policy, share) in POLICIES.items():
         show(label, [history.replay(versions, policy, share) for versions in histories])
-    show("**`STRATEGY_ROUND`**", [crawl_history(versions) for versions in histories])
+    show("**`STRATEGY_ROUND`**", [await crawl_history(folder, each) for each in histories])
 
 
-def disk_growth(size=500, rounds=50):
-    """Each round, two articles are new, two are removed and twenty have changed."""
-    web, sizes = Web(), []
+def large(folder, pages=100_000, delay=0.005):
+    """A tree in which a tenth of the pages are lists. Only those are downloaded again."""
+    job = ours("ItemsFirst") | {"JOBDIR": f"{folder}/rounds", "BENCH_TIMES_STEPS": True}
+    with serving() as address:
+        runs = [
+            crawl("Follow", job | settings, first=f"{address}/tree/{pages}/0")
+            for settings in (
+                {"JOBDIR": f"{folder}/plain"},
+                {"STRATEGY_ROUND": 1},
+                {"STRATEGY_ROUND": 2, "STRATEGY_REVISIT": 0, "DOWNLOAD_DELAY": delay},
+            )
+        ]
+    assert runs[0]["items"] == runs[1]["items"] == runs[2]["items"]
+    heading(f"{int(pages):,} pages", ["`JOBDIR` alone", "A first round", "Nine tenths saved"])
+    row(
+        "CPU, over that of `JOBDIR` alone",
+        [r["cpu_seconds"] / runs[0]["cpu_seconds"] for r in runs],
+    )
+    row("Seconds", [run["seconds"] for run in runs], "{:.0f}")
+    row("Longest step, ms", [run["longest_step"] * 1000 for run in runs], "{:.0f}")
+    times = [time for time, url, began in runs[2]["fetches"] if time == began]
+    rate = len(times) / (times[-1] - times[0])
+    print(
+        f"\n{len(times):,} saved answers at {rate:.0f} a second; the delay allows {1 / delay:.0f}."
+    )
 
-    def page(address):
-        kind, number = address.removeprefix("site/").rpartition("/")[::2]
-        if kind == "article":
-            is_there = 2 * now <= int(number) < 2 * now + size
-            version = {"Version": (now + int(number)) // (size // 20)}
-            return Page(["site/list/0"], 200 if is_there else 404, version if is_there else {})
-        newest = 2 * now + size - 1 - 20 * int(number)
-        articles = [f"site/article/{n}" for n in range(newest, newest - 20, -1)]
-        return [*articles, f"site/list/{min(int(number) + 1, size // 20 - 1)}"]
 
-    web.pages = page
+async def disk(folder):
+    heading("KB for a page", sites.SITES)
+    with serving() as address:
+        sizes = []
+        for site in sites.SITES:
+            settings = ours("ItemsFirst") | {"JOBDIR": f"{folder}/{site}", "STRATEGY_ROUND": 1}
+            run = crawl("Follow", settings, **sites.spider_arguments(site, address))
+            bodies = run["stats"]["downloader/response_bytes"]
+            sizes.append(
+                [n / len(run["fetches"]) / 1000 for n in (bodies, job_bytes(settings["JOBDIR"]))]
+            )
+    for label, values in zip(
+        ["Downloaded", "The whole job"], zip(*sizes, strict=True), strict=True
+    ):
+        row(label, values, "{:.1f}")
+
+    nights, sizes = new_job(folder, Lists), []
+    site = Shop(nights.web, 300, per_list=20)
+    for night in range(50):
+        site.folder = f"day{night:02}"
+        await nights.next()
+        sizes.append(job_bytes(nights.job) / 1000)
+    rounds = 1, 6, 12, 20, 35, 50
+    heading("All product URLs change each night", [f"Round {number}" for number in rounds])
+    row("The job, KB", [sizes[number - 1] for number in rounds], "{:.0f}")
+
+
+async def main(benchmark, *arguments):
     with tempfile.TemporaryDirectory() as folder:
-        for now in range(rounds):
-            run_round(web, folder, now, "site/list/0", size // 5 if now > 1 else "")
-            sizes.append(sum(file.stat().st_size for file in Path(folder, "job").iterdir()))
-    web.close()
-    return sizes[-1] / sizes[1]
-
-
-def size(pages=1_000_000):
-    heading("A million known pages")
-    runs = []
-    for order in ORDERS:
-        with tempfile.TemporaryDirectory(dir=Path(__file__).parent) as folder:
-
-            def saved(job, label, order=order, folder=folder):
-                return ours(order) | {"JOBDIR": f"{folder}/{job}", "STRATEGY_ROUND": label}
-
-            probe(saved("job", 1), put=pages, take=pages, hosts=100)
-            second = probe(saved("job", 2) | {"STRATEGY_BUDGET": pages // 5}, take=1000)
-            assert second["resumed"] == pages
-            empty = probe(saved("empty", 1))["resumed_bytes"]
-            runs.append((second["open_seconds"], (second["resumed_bytes"] - empty) / pages))
-    row("Seconds to start a round", [seconds for seconds, _ in runs], "{:.1f}")
-    row("Bytes of memory for each", [size for _, size in runs], "{:.0f}")
-
-
-def disk():
-    heading("A site of steady size", ["ItemsFirst"])
-    row("The job on disk after 50 rounds, over that after two", [disk_growth()])
+        run = {"shop": shop, "fresh": fresh, "large": large, "disk": disk}[benchmark]
+        if inspect.iscoroutine(result := run(folder, *arguments)):
+            await result
 
 
 if __name__ == "__main__":
-    {"fresh": fresh, "size": size, "disk": disk}[sys.argv[1]](*sys.argv[2:])
+    configure_logging({"LOG_LEVEL": "ERROR"})
+    install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
+    react(lambda reactor: deferred_from_coro(main(*sys.argv[1:])))

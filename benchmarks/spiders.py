@@ -135,6 +135,14 @@ def main():
         now = time.time()
         fetches.append((now, response.url, now - response.meta.get("download_latency", 0)))
 
+    def tick(last=None):
+        now = time.perf_counter()
+        steps[0] = max(steps[0], now - (last or now))
+        asyncio.get_running_loop().call_later(0.01, tick, now + 0.01)
+
+    steps = [0.0]
+    if settings.get("BENCH_TIMES_STEPS"):
+        crawler.signals.connect(tick, signals.engine_started)
     crawler.signals.connect(scraped, signals.item_scraped)
     crawler.signals.connect(received, signals.response_received)
     process.crawl(crawler, **job["arguments"])
@@ -148,6 +156,7 @@ def main():
             {
                 "seconds": time.time() - began,
                 "cpu_seconds": time.process_time(),
+                "longest_step": steps[0],
                 "peak_mb": own_figure("status", "VmHWM") / 1000,
                 "written_mb": own_figure("io", "wchar") / 1e6,
                 "items": sorted(items, key=repr),

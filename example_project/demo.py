@@ -3,6 +3,7 @@
 docs/demo-plot.png is a copy of the items.png that it writes.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -94,10 +95,24 @@ def plot(curves, path):
 
 async def two_days(runner):
     print("\nThe shop on two days, with STRATEGY_ROUND:\n")
-    for day, budget in [(1, None), (2, BUDGET)]:
-        settings = {"JOBDIR": OUTPUT / "job", "STRATEGY_ROUND": day, "STRATEGY_BUDGET": budget}
-        curve = await crawl(runner, settings, day=day)
-        print(f"Day {day}: {len(curve) - 1} requests, {curve[-1]} new or changed products")
+    changes = OUTPUT / "changes.jsonl"
+    job = {"JOBDIR": OUTPUT / "job", "STRATEGY_ITEM_KEY": "url", "STRATEGY_CHANGES": changes}
+    for day in 1, 2:
+        crawler = runner.create_crawler("shop")
+        crawler.settings.setdict(job | {"STRATEGY_ROUND": day, "STRATEGY_REVISIT": 0.1}, "cmdline")
+        await runner.crawl(crawler, day=day)
+        stats = crawler.stats.get_stats()
+        print(
+            "Day {day}: {strategy/downloaded} downloads for {item_scraped_count} products: "
+            "{strategy/items_new} new, {strategy/items_changed} changed, "
+            "{strategy/items_removed} removed".format(day=day, **stats)
+        )
+    print()
+    for event in map(json.loads, changes.read_text().splitlines()):
+        if event["round"] == "2":
+            item, before = event["item"], event.get("before")
+            was = f", was {before['price']}" if before else ""
+            print(f"  {event['change']:8} {item['name']}: {item['price']}{was}")
 
 
 async def demo(settings):

@@ -88,7 +88,8 @@ def named(folder, names):
 
 
 def tiles(products):
-    return anchors((each.name, each.url) for each in products)
+    tile = '<li><h3><a href="{0.url}">{0.name}</a></h3> {0.price}.00</li>'
+    return f"<ul>{''.join(map(tile.format, products))}</ul>"
 
 
 def page(title, content):

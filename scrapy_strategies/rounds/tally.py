@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-#: Plain values, which are saved and sent as JSON. The keys are listed in docs/job-format.md.
+#: Plain values, which are saved and sent as JSON. ``Totals`` says what they mean.
 Tally = dict[str, Any]
 
 PAGE_FIGURES = "new", "changed", "unchanged", "gone", "not_visited"
