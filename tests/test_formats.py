@@ -107,7 +107,7 @@ async def test_a_job_of_format_2_keeps_its_visits_and_has_no_saved_responses(web
     job = {"JOBDIR": shutil.copytree(FIXTURES / "job-format-2", tmp_path / "job")}
     assert visits() == [("tue", "mon"), ("mon", "mon")]
     web.pages = site_of_format_2()
-    for label, downloads in ("wed", 6), ("thu", 2):
+    for label, downloads in ("wed", 6), ("thu", 4):
         settings = job | {"STRATEGY_ROUND": label, "STRATEGY_REVISIT": 0}
         result = await crawl(web, "Opic", Versioned, settings)
         assert (len(result.items), len(result.fetched)) == (6, downloads)

@@ -112,8 +112,8 @@ def test_a_job_that_is_scheduled_again_with_a_new_round_reports_its_changes(scra
     changes = tmp_path / "changes.jsonl"
     settings = [f"STRATEGY_CHANGES={changes}", "STRATEGY_ITEM_KEY=url"]
     for label in ("monday", "tuesday"):
-        settings.append(f"STRATEGY_ROUND={label}")
-        scrapyd.schedule("nightly", f"{web.address}/0", "ItemsFirst", *settings)
+        round_ = f"STRATEGY_ROUND={label}"
+        scrapyd.schedule("nightly", f"{web.address}/0", "ItemsFirst", round_, *settings)
         scrapyd.wait()
         titles |= {7: "changed", PAGES: "new"}
     assert len(set(scrapyd.urls("nightly"))) == PAGES + 1

@@ -8,7 +8,7 @@ from scrapy_strategies.checkpoint.journal import Journal
 from scrapy_strategies.checkpoint.migration import migrate
 from scrapy_strategies.checkpoint.store import Batch, Store
 from scrapy_strategies.frontier.scoring import logs_needed
-from scrapy_strategies.frontier.tickets import OPEN
+from scrapy_strategies.frontier.tickets import OPEN, UNSAVED
 from scrapy_strategies.graph.graph import LINK_LOGS
 from scrapy_strategies.graph.state import view
 from scrapy_strategies.lifecycle.plan import Plan
@@ -43,7 +43,7 @@ class SavedShard:
         """
         self._journal = Journal(store)
         state = self._journal.state
-        is_open = view(state.columns("tickets").column("flags", "B")) & OPEN
+        is_open = view(state.columns("tickets").column("flags", "B")) & (OPEN | UNSAVED) == OPEN
         #: The number and the sum of the tickets whose requests the store should have.
         self.stored_tickets = int(is_open.sum()), int(is_open.nonzero()[0].sum())
         closed, labels = migrate(state), saved_labels(state)

@@ -130,8 +130,10 @@ class Changes:
         """
         evidence, given = self._evidence, self._given
         totals, doubt = evidence.totals, np.zeros(len(missing), bool)
-        saved_pages = given["page"][given["downloaded_in"] < evidence.number]
-        is_on_saved_page = np.isin(missing["page"], saved_pages)
+        # If the very response that gave an item no longer does, the spider has changed.
+        is_on_saved_page = np.isin(
+            *(each["page"] + each["downloaded_in"] for each in (missing, given))
+        )
         has_page = np.isin(missing["page"], given["page"])
         for name, callback in self._callbacks.items():
             # An API's first page often has a callback of its own, so slices all count as one list.

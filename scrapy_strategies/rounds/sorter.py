@@ -37,7 +37,7 @@ DOWNLOAD, SAVED_LIST, DEFERRED, REVISIT, SAVED = range(5)
 _REVISIT_PRIORITY, _SAMPLE_PRIORITY = -1e9, 1e300
 _TICKETS_AT_ONCE = 256
 # The last revisits wait for the saved responses, whose links may have a better use for the budget.
-_KEPT_BACK_SHARE = 0.25
+_KEPT_BACK_SHARE = 0.5
 _BARS_ANSWER = IS_OUTDATED | IS_REPEATED | WAS_REPEATED
 
 
