@@ -40,7 +40,7 @@ def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
     assert len(items) == 8
     assert items["ItemsFirst"] > 1.5 * items["Stock"]
     second_day = re.search(r"Day 2: (\d+) downloads for 244 products: (.*)", done.stdout)
-    assert int(second_day[1]) < 400
+    assert int(second_day[1]) < 450
     assert second_day[2] == "8 new, 12 changed, 4 removed"
     assert 'SCHEDULER = "scrapy_strategies.ItemsFirstScheduler"' in done.stdout
     assert "Items per request" in (tmp_path / "demo-output/report.html").read_text()

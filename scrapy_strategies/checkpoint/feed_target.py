@@ -73,7 +73,7 @@ class LocalFeed:
         # A worker cannot tell whether the batches that it finds are this job's.
         self._is_resumed |= resumed or (self.has_batches and not self._notes.is_first_run)
         if has_rounds and not self._is_resumed:  # to a feed, a new round is a new crawl
-            self._note.batch, self._is_begun_anew = 0, self._mode != "ab"
+            self._note.batch, self._is_begun_anew = 0, self._mode == "wb"
         path = self.path.resolve()
         pending = self._notes.pending_write(path)
         is_torn = pending and pending.went_to(path) and path.stat().st_size < pending.end

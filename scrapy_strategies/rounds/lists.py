@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,13 +29,15 @@ def note_lists(history: History, graph: Graph) -> None:
     has_items[pages] = history.having(GAVE_ITEMS)[rows]
 
     links = _Links(graph)
-    depths = links.follow(np.zeros(len(graph), bool))[1]
+    depths = links.follow(np.zeros(len(graph), bool)).depths
     edit(history.depth)[rows] = np.minimum(depths[pages], 255)
 
-    is_list = links.follow(has_items)[0]
+    has_answered = history.having(HAS_ANSWERED)[rows]
+    is_known_empty = np.zeros(len(graph), bool)
+    is_known_empty[pages] = has_answered & ~has_items[pages]
+    is_list = _leads_to_items(links.follow(has_items), has_items, is_known_empty)
     is_list[pages] |= history.having(LEADS_ON)[rows]
     # The last page of an API and an empty category lead nowhere yet, unlike most of their kind.
-    has_answered = history.having(HAS_ANSWERED)[rows]
     groups, kinds = (
         _lists_and_others(history.values(column)[rows], is_list[pages], has_answered)
         for column in (history.group, history.kind)
@@ -47,6 +49,27 @@ def note_lists(history: History, graph: Graph) -> None:
     # A page that has failed stays what it was. If it has never worked, it is like its kind.
     is_judged = has_answered | (history.values(history.last_visit)[rows] == 0)
     history.set_flag(IS_LIST, rows[is_judged], is_list[pages[is_judged]])
+
+
+class _Tree(NamedTuple):
+    """For each page, the one that first reached it or -1, and its depth; the pages in order."""
+
+    parents: NDArray[np.intp]
+    depths: NDArray[np.intp]
+    order: list[int]
+
+
+def _leads_to_items(
+    tree: _Tree, has_items: NDArray[np.bool_], is_known_empty: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Return the lists. A product is none just for its tab of reviews, if that gives no items."""
+    is_list, may_give = np.zeros(len(has_items), bool), (~is_known_empty).tolist()
+    parents = tree.parents.tolist()
+    for page in reversed(tree.order):
+        if (parent := parents[page]) >= 0:
+            may_give[parent] |= may_give[page]
+            is_list[parent] |= may_give[page] or not has_items[parent]
+    return is_list
 
 
 def _lists_and_others(
@@ -70,25 +93,27 @@ class _Links:
         pages, depths = (view(tickets.named[name])[1 : tickets.size] for name in ("page", "depth"))
         self._depths[pages] = depths
 
-    def follow(self, goes_last: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
-        """Go breadth-first. Return which pages were first to reach another, and their depths."""
+    def follow(self, goes_last: NDArray[np.bool_]) -> _Tree:
+        """Go breadth-first from the start pages."""
         graph, depths = self._graph, self._depths.copy()
         flags = view(graph.flags)[: len(graph)]
-        is_reached, is_list = flags & SEED > 0, np.zeros(len(graph), bool)
+        is_reached, parents, order = flags & SEED > 0, np.full(len(graph), -1), list[int]()
         first, last = deque(np.flatnonzero(is_reached).tolist()), deque[int]()
         others = iter(np.flatnonzero(flags & REQUESTED).tolist())
         while True:
             if first or last:
                 page = (first or last).popleft()
             elif (page := next((each for each in others if not is_reached[each]), -1)) < 0:
-                return is_list, depths
+                return _Tree(parents, depths, order)
             is_reached[page] = True
+            order.append(page)
             target = graph.redirects.get(page)
             if target is not None and not is_reached[target]:
                 is_reached[target], depths[target] = True, depths[page]
+                parents[target] = parents[page]  # a redirect is a list only if its target is one
                 first.appendleft(target)
             targets = self._targets[self._begin[page] : self._end[page]]
             if len(targets) and len(found := targets[~is_reached[targets]]):
-                is_list[page], is_reached[found], depths[found] = True, True, depths[page] + 1
+                parents[found], is_reached[found], depths[found] = page, True, depths[page] + 1
                 first.extend(found[~goes_last[found]].tolist())
                 last.extend(found[goes_last[found]].tolist())

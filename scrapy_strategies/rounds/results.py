@@ -69,6 +69,8 @@ class Attempt:
     #: A hash of its items as they have left the pipelines.
     digest: int = 0
     has_queued: bool = False
+    #: It has yielded a request before any item.
+    has_links_first: bool = False
 
     @property
     def page_id(self) -> bytes:
@@ -124,7 +126,7 @@ def _prefer_cards_of_lists(attempt: Attempt) -> None:
     """A product may be found first as a "related" one. Its card on a list is the one to compare."""
     shard, fetch = attempt.shard, attempt.fetch
     if fetch.outcome.items:
-        for page, _ in fetch.visit.found:
+        for page, _ in fetch.visit.found if attempt.has_links_first else ():
             shard.wants_card[page] = True
         return
     for page, url in (fetch.link_urls or {}).items():

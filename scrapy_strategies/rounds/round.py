@@ -94,6 +94,7 @@ class RunningRound:
         if source is not None:
             attempt = self._attempts[source]
             attempt.has_queued = True
+            attempt.has_links_first |= not source.outcome.items
             is_retry = source.outcome.replaced and request.url == source.visit.url
             is_retry |= source.outcome.replaced and not source.outcome.status
             if source.outcome.replaced:  # a redirect or a retry stands for its source

@@ -114,6 +114,8 @@ class ShardRound:
         # A redirect's target stands for its source, unless it has a record of its own.
         self.bits[ticket] = clues.bits & ~GAVE | (flags & GAVE or clues.bits & GAVE)
         self._ticket[link.page] = ticket
+        if link.source and link.source.outcome and link.source.outcome.items:
+            self.wants_card[link.page] = True
         self._compare_hints(ticket, row)
         return row
 
