@@ -7,9 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from urllib.parse import urlsplit
 
-from scrapy.utils.defer import deferred_from_coro
-from scrapy.utils.log import configure_logging
 from scrapy.utils.reactor import install_reactor
+from twisted.internet.defer import Deferred
 from twisted.internet.task import react
 
 from benchmarks import history, sites
@@ -166,6 +165,5 @@ async def main(benchmark, *arguments):
 
 
 if __name__ == "__main__":
-    configure_logging({"LOG_LEVEL": "ERROR"})
     install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
-    react(lambda reactor: deferred_from_coro(main(*sys.argv[1:])))
+    react(lambda reactor: Deferred.fromCoroutine(main(*sys.argv[1:])))

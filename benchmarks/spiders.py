@@ -135,12 +135,13 @@ def main():
         now = time.time()
         fetches.append((now, response.url, now - response.meta.get("download_latency", 0)))
 
-    def tick(last=None):
+    def tick():
         now = time.perf_counter()
-        steps[0] = max(steps[0], now - (last or now))
-        asyncio.get_running_loop().call_later(0.01, tick, now + 0.01)
+        steps[0] = max(steps[0], now - (due[0] or now))
+        due[0] = now + 0.01
+        asyncio.get_running_loop().call_later(0.01, tick)
 
-    steps = [0.0]
+    steps, due = [0.0], [0.0]
     if settings.get("BENCH_TIMES_STEPS"):
         crawler.signals.connect(tick, signals.engine_started)
     crawler.signals.connect(scraped, signals.item_scraped)

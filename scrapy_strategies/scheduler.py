@@ -27,6 +27,7 @@ from scrapy_strategies.compat.jobdir import take_over_spider_state
 from scrapy_strategies.compat.request import check_request_class
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
+from scrapy_strategies.hosts.gate import HostGate
 from scrapy_strategies.lifecycle.admit import Admitter
 from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.dispatch import Dispatcher
@@ -148,7 +149,8 @@ class StrategyScheduler(BaseScheduler):
                 jobdir, dupefilter = None, RFPDupeFilter
                 take_over_spider_state(crawler, dict, lambda: None)
         if dupefilter in STOCK_DUPEFILTERS:  # any other would miss the requests that are woken
-            options = replace(options, depth_limit=let_deep_requests_through(crawler))
+            limit = let_deep_requests_through(crawler, self._may_need_deep_requests)
+            options = replace(options, depth_limit=limit)
         prior = load_prior(self.strategy, options)
         plan = Plan(crawler, crawler.spider, self.strategy, options, prior, ending, Backlog())
         self._exports = Exports(plan)
@@ -159,10 +161,12 @@ class StrategyScheduler(BaseScheduler):
             self._repeats = repeats = Repeats(crawler, dupefilter)
             self._fetches = fetches = Fetches()
             round_ = _begin_round(plan, backend, fetches)
-            self._dispatcher = dispatcher = Dispatcher(plan, job, fetches, hooks.schedule, round_)
-            outages = dispatcher.hosts.outages
+            hosts = HostGate(plan, job, fetches)
+            self._dispatcher = dispatcher = Dispatcher(
+                plan, job, fetches, hosts, hooks.schedule, round_
+            )
             self._admitter = Admitter(
-                plan, job, repeats, dispatcher.pauses, outages, dispatcher.logins, round_
+                plan, job, repeats, dispatcher.delays, dispatcher.logins, round_
             )
             self._progress = Progress(plan, job)
             if job.home.frontier.reads_links or round_:
@@ -234,6 +238,12 @@ class StrategyScheduler(BaseScheduler):
         if self._dispatcher.logins.is_step(fetch):  # its repeats may count
             return None
         return KnownLinks(fetch, self._repeats)
+
+    def _may_need_deep_requests(self) -> bool:
+        """A shorter path may still turn up; and the next run of a saved job may raise the limit."""
+        depths = self._job.home.frontier.depths
+        is_settled = self._dispatcher.starts.finished and depths and depths.is_settled()
+        return self._commits is not None or not is_settled
 
     async def _close(self, reason: str) -> None:
         try:

@@ -1,6 +1,7 @@
 """Extensions that change Scrapy, or what it runs on, inside one crawl's process."""
 
 import sqlite3
+import time
 
 from scrapy import Request
 from scrapy.core.downloader.handlers import DownloadHandlers
@@ -109,3 +110,15 @@ class OldSqlite:
             return connection
 
         sqlite3.connect = connect_with_limit
+
+
+class BusyMachine:
+    """A worker's threads are slow: to load a shard, and to begin a commit."""
+
+    def __init__(self):
+        from scrapy_strategies.cluster.job import SharedJob
+        from scrapy_strategies.cluster.worker import Worker
+
+        load, write = SharedJob._load, Worker._write
+        SharedJob._load = lambda *arguments: (load(*arguments), time.sleep(0.2))[0]
+        Worker._write = lambda *arguments: time.sleep(0.3) or write(*arguments)

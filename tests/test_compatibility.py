@@ -11,7 +11,7 @@ from scrapy.exceptions import DontCloseSpider
 from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies import LinkGraphMiddleware
-from scrapy_strategies.lifecycle import holdups
+from scrapy_strategies.lifecycle import exactness
 from tests.spiders import Follow, Rules
 from tests.support import ONE_AT_A_TIME, ORDERS, crawl, every_order, random_site, same_as_stock
 from tests.web import Page, graph, name, redirect, url
@@ -175,7 +175,7 @@ async def test_a_callback_that_waits_for_its_own_link_does_not_hang(
             await done.wait()
             yield self.item(response)
 
-    monkeypatch.setattr(holdups, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(exactness, "PATIENCE_SECONDS", 0.5)
     result = await crawl(web, order, Impatient, {"CONCURRENT_REQUESTS": concurrency})
     assert result.pages == ["A"]
     assert "held up the crawl" in caplog.text

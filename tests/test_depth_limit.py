@@ -4,6 +4,7 @@ import networkx as nx
 import pytest
 from pytest_twisted import ensureDeferred
 
+from scrapy_strategies import BreadthFirstScheduler
 from tests.spiders import Follow, Lambdas, Rules
 from tests.support import ONE_AT_A_TIME, STOCK, crawl, digraph, every_order, random_site
 from tests.web import graph, name, redirect
@@ -82,3 +83,32 @@ def test_workers(cluster, web):
     cluster.start_together(2, order="DepthFirst", DEPTH_LIMIT=4, CONCURRENT_REQUESTS=2)
     cluster.finish()
     assert sorted(web.fetched()) == in_reach(web.pages, cluster.begin, 4)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@every_order
+@ensureDeferred
+async def test_an_unfiltered_child_of_a_page_that_comes_nearer(web, tmp_path, order, saved):
+    class WithChild(Follow):
+        def request(self, response, href):
+            priority = -(name(href) == "S")
+            return response.follow(href, dont_filter=name(href) == "child", priority=priority)
+
+    web.pages = graph("A>B S; B>C; C>X; S>X; X>child; child>beyond")
+    settings = ONE_AT_A_TIME | {"DEPTH_LIMIT": 3, "JOBDIR": tmp_path if saved else None}
+    budgets = [4, None] if saved else [None]
+    runs = [await crawl(web, order, WithChild, settings | {"STRATEGY_BUDGET": n}) for n in budgets]
+    assert sorted(page for run in runs for page in run.fetched) == [*"ABCSX", "child"]
+
+
+@ensureDeferred
+async def test_links_beyond_the_limit_cost_nothing_once_no_shorter_path_is_possible(web):
+    class Counting(BreadthFirstScheduler):
+        def enqueue_request(self, request):
+            offered.append(request.url)
+            return super().enqueue_request(request)
+
+    offered = []
+    web.pages = lambda page: [f"{page}-{n}" for n in range(5 if page == "A" else 20)]
+    result = await crawl(web, Counting, settings=ONE_AT_A_TIME | {"DEPTH_LIMIT": 2})
+    assert len(result.fetched) == len(offered) == 106

@@ -22,6 +22,7 @@ LAYERS = [
     "requests",
     "analysis",
     "lifecycle",
+    "hosts",
     "rounds",
     "checkpoint",
     "cluster",

@@ -3,13 +3,15 @@
 import json
 import secrets
 import stat
+import uuid
 
 import pytest
 from pytest_twisted import ensureDeferred
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
 from scrapy_strategies.lifecycle.logins import asks_for_login
 from tests.spiders import Follow, LoggingIn
-from tests.support import crawl, every_order, read_pages, scrapy
+from tests.support import ONE_AT_A_TIME, crawl, every_order, read_pages, scrapy
 from tests.web import Page, name, redirect, url
 
 PAGES = sorted(
@@ -165,3 +167,65 @@ def test_a_worker_logs_in_again_on_a_resume(cluster, web):
     scrapy(*cluster.arguments(0, spider="logging_in"), env=cluster.environment)
     assert len(set(read_pages(cluster.directory / "0.jsonl"))) == len(PAGES)
     assert json.loads(cluster.command("status", "--json").stdout)["failed"] == 0
+
+
+class TurnsMembersAway(Members):
+    """Sends a visitor who has a session from /login to the home page."""
+
+    def __call__(self, page):
+        if page == "login" and self.web.current.command == "GET":
+            has_session = self.web.current.headers.get("Cookie")
+            return redirect("home") if has_session else Page(body="<form></form>")
+        return Page(status=403) if page in self.broken else super().__call__(page)
+
+
+class ExpectingAForm(LoggingIn):
+    def log_in(self, response):
+        assert response.css("form")
+        return super().log_in(response)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(
+    ("priority", "budget", "broken"), [(0, None, []), (0, None, ["p0-0"]), (100, 20, [])]
+)
+@ensureDeferred
+async def test_a_login_never_meets_saved_cookies(
+    web, tmp_path, request, shared, priority, budget, broken
+):
+    site, job = TurnsMembersAway(web), {"JOBDIR": tmp_path / "job"}
+    if shared:
+        address = request.getfixturevalue("redis_server").url
+        job = {"STRATEGY_REDIS_URL": address, "STRATEGY_JOB": "job"}
+    runs = []
+    for site.broken, limit in (broken, budget), ([], None):
+        settings = job | {"STRATEGY_BUDGET": limit}
+        runs.append(await crawl(web, "Opic", ExpectingAForm, settings, priority=priority))
+    assert (members_pages(*runs), site.logins) == (PAGES, 2)
+    assert "spider_exceptions/count" not in runs[1].stats
+
+
+@pytest.mark.parametrize("change", ["nothing", "clear", "pop"])
+@ensureDeferred
+async def test_jars_are_after_a_resume_as_they_were_before_it(web, tmp_path, change):
+    class Jars(Follow):
+        def request(self, response, href):
+            return response.follow(href, meta={"cookiejar": key}, priority=-int(href[-1]))
+
+        def item(self, response):
+            jars = self.crawler.get_downloader_middleware(CookiesMiddleware).jars
+            if response.url.endswith("4") and change != "nothing":
+                jars.clear() if change == "clear" else jars.pop(key)
+
+    key = uuid.uuid4()
+    cookies = {"1": "x=1; Domain=site.test", "2": "x=2", "3": "x=3; Domain=site.test"}
+    web.pages = {f"www.site/{n}": Page(headers={"Set-Cookie": each}) for n, each in cookies.items()}
+    web.pages["A"] = [f"www.site/{n}" for n in range(1, 6)]
+    await crawl(web, "Opic", Jars, ONE_AT_A_TIME)
+    expected = web.hits[-1].headers.get("Cookie")
+    assert bool(expected) == (change == "nothing")
+    for budget in 3, 5, None:
+        await crawl(
+            web, "Opic", Jars, ONE_AT_A_TIME | {"JOBDIR": tmp_path, "STRATEGY_BUDGET": budget}
+        )
+    assert [hit.headers.get("Cookie") for hit in web.hits] == [expected]

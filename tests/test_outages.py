@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 from pytest_twisted import ensureDeferred
 
-from scrapy_strategies.lifecycle import outages
+from scrapy_strategies.hosts import host
 from tests.spiders import Follow
 from tests.support import ONE_AT_A_TIME, ORDERS, crawl, crawl_arguments, scrapy, wait_until
 from tests.web import Page, Web, name
@@ -41,8 +41,8 @@ class Away:
 
 @pytest.fixture
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(outages, "FIRST_PAUSE_SECONDS", 0.1)
-    monkeypatch.setattr(outages, "LONGEST_PAUSE_SECONDS", 0.8)
+    monkeypatch.setattr(host, "FIRST_PAUSE_SECONDS", 0.1)
+    monkeypatch.setattr(host, "LONGEST_PAUSE_SECONDS", 0.8)
 
 
 @pytest.mark.parametrize(
@@ -163,13 +163,11 @@ async def test_one_page_that_always_fails_holds_no_host(web, headers):
 
 @pytest.mark.parametrize("settings", [{}, ONE_AT_A_TIME])
 @ensureDeferred
-async def test_broken_pages_in_a_row_are_not_taken_for_an_outage_for_long(
-    web, short_pauses, caplog, settings
-):
-    web.pages = SITE | {page: Page(status=503) for page in SITE["list9"]}
-    result = await crawl(web, "BreadthFirst", settings=settings | {"STRATEGY_HOST_PATIENCE": 20})
-    assert len(result.items) == len(PAGES) - 9
-    assert "Giving up on" not in caplog.text
+async def test_broken_pages_in_a_row_are_not_taken_for_an_outage(web, caplog, settings):
+    web.pages = SITE | {page: Page(status=503) for page in SITE["list4"]}
+    result = await crawl(web, "BreadthFirst", settings=settings)
+    assert (len(result.items), len(result.fetched)) == (len(PAGES) - 9, len(PAGES) + 2 * 9)
+    assert "Holding" not in caplog.text
 
 
 @ensureDeferred
@@ -180,7 +178,7 @@ async def test_a_request_that_may_not_be_retried_is_sent_once(web, short_pauses)
 
     web.pages = Away(web, Page(status=503), seconds=1)
     result = await crawl(web, "Opic", Once, ONE_AT_A_TIME)
-    assert len(result.fetched) - len(set(result.fetched)) <= 1  # a good page, as the probe
+    assert len(result.fetched) == len(set(result.fetched))
     assert 70 < len(result.items) < len(PAGES)
 
 

@@ -3,8 +3,11 @@
 import shutil
 
 import pytest
+from pytest_twisted import ensureDeferred
+from scrapy.http import HtmlResponse
+from twisted.internet.defer import succeed
 
-from tests.support import STOCK, crawl_arguments, environment, read_pages, scrapy
+from tests.support import STOCK, crawl, crawl_arguments, environment, read_pages, scrapy
 from tests.web import Page
 
 POET = """
@@ -75,3 +78,27 @@ def test_same_items_as_stock_scrapy(web, tmp_path, source):
         found.append(read_pages(feed))
     assert len(found[0]) == 4
     assert found[0] == found[1] == found[2]
+
+
+class OwnDownloader:
+    """As little as Scrapy asks of one."""
+
+    def __init__(self, crawler):
+        self.active = set()
+
+    def fetch(self, request):
+        links = "".join(f'<a href="/{n}"></a>' for n in range(5))
+        return succeed(HtmlResponse(request.url, body=links.encode()))
+
+    def needs_backout(self):
+        return False
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@ensureDeferred
+async def test_a_custom_downloader(web, tmp_path, saved):
+    settings = {"DOWNLOADER": OwnDownloader, "JOBDIR": tmp_path if saved else None}
+    assert (await crawl(web, "ItemsFirst", settings=settings)).pages == [*"01234A"]

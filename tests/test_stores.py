@@ -1,10 +1,12 @@
 """One contract, for SQLite and for Redis."""
 
 import random
+import sqlite3
 from contextlib import contextmanager
 
 import pytest
 
+from scrapy_strategies import StrategyError
 from scrapy_strategies.checkpoint import journal, sqlite
 from scrapy_strategies.checkpoint.journal import Journal
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
@@ -114,3 +116,30 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
         if not step % 25:
             current = loaded
     assert frames < written / 2
+
+
+def test_a_reader_sees_one_state_although_a_run_begins(tmp_path):
+    def run(value):
+        store = SqliteStore(tmp_path)
+        store.lock()
+        store.begin_writing()
+        store.commit(Batch(added=dict.fromkeys(range(1, 500), value * 1000)))
+        store.close()
+
+    run(b"a")
+    files, reader = set(tmp_path.iterdir()), SqliteStore(tmp_path)
+    with reader.reading():
+        first = reader.request(1)
+        run(b"b")
+        assert reader.request(499) == first
+    assert set(tmp_path.iterdir()) == files
+
+
+@pytest.mark.parametrize("code", ["SQLITE_FULL", "SQLITE_IOERR_SHMSIZE"])
+def test_a_full_disk_is_not_taken_for_a_damaged_job(tmp_path, code):
+    store, error = SqliteStore(tmp_path), sqlite3.OperationalError("disk I/O error")
+    store.begin_writing()
+    store.close()
+    error.sqlite_errorname = code
+    with pytest.raises(StrategyError, match="disk is full"), store.reading():
+        raise error

@@ -104,3 +104,14 @@ def test_a_page_that_always_closes_the_spider_goes_last(cluster, web):
     cluster.start(2, spider="closing")
     assert [worker.wait(60) for worker in cluster.workers] == [0, 0, 0]
     assert len(cluster.pages()) == 11
+
+
+def test_a_shard_that_is_given_up_is_not_loaded_again_on_a_busy_machine(cluster, web):
+    cluster.site(size=300, seconds=0.05, hosts=1)
+    options = {"STRATEGY_SHARD_BY": "url", "STRATEGY_SHARDS": 24, "CONCURRENT_REQUESTS": 2}
+    cluster.start(EXTENSIONS='{"tests.changed_scrapy.BusyMachine": 0}', **options)
+    cluster.fetched(8)
+    cluster.start(**options)
+    cluster.finish()
+    assert cluster.pages() == sorted(web.pages)
+    assert "has moved on" not in cluster.log(0) + cluster.log(1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 
-from scrapy_strategies.checkpoint.cookies import SavedCookies
+from scrapy_strategies.checkpoint.cookies import SavedCookies, is_cookie
 from scrapy_strategies.checkpoint.feed_notes import of_earlier_crawl
 from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
@@ -21,10 +22,11 @@ from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
+from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.jobdir import take_over_fingerprints
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.graph.state import Blob, State
-from scrapy_strategies.lifecycle.job import LocalJob
+from scrapy_strategies.lifecycle.job import LocalJob, allowance_step
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
@@ -72,6 +74,12 @@ class JobDirectory:
             saved.frontier, saved.requests, plan.backlog, saved.starts, None, saved.sorter
         )
         self.job = LocalJob(shard, bool(self._about), self._stored_state if saved.sorter else None)
+        self.job.after_login = self._cookies.release
+        if self._about.get("stopped") == "finished" and any(map(is_cookie, notes)):
+            self.job.starts_again_with_cookies = saved.frontier.waiting > 0
+            if not saved.frontier.waiting:  # the cookies were for requests that are all done
+                self._cookies.forget(None)
+        self.job.on_low = lambda: plan.backlog.on_full()
         self._batch = Batch()
         self._is_first = True
         self._is_last = False
@@ -108,12 +116,14 @@ class JobDirectory:
         return COMMIT_SECONDS
 
     def is_due(self) -> bool:
-        return self._state.is_due()
+        return self._state.is_due() or self.job.downloads() >= self.job.low_from
 
     def saved_shards(self) -> list[SavedShard]:
         return [self._saved]
 
     def collect(self, notes: dict[str, bytes], reason: str | None) -> bool:
+        if self._plan.options.budget:
+            self._allow_downloads(self._plan.options.budget, is_closing=reason is not None)
         self._batch = batch = self._saved.batch()
         notes |= self._cookies.changes()
         if batch or self._is_last:
@@ -132,6 +142,10 @@ class JobDirectory:
     def written(self) -> None:
         self._batch = Batch()
         self._saved.committed()
+        allowed = self._saved.frontier.graph.counts.get("allowed", self.job.allowed)
+        if allowed != self.job.allowed:
+            self.job.allowed = allowed
+            wake(self._plan.crawler)
 
     def may_pass(self, error: Exception) -> bool:
         return False
@@ -163,6 +177,16 @@ class JobDirectory:
 
     def has_unread_requests(self) -> bool:
         return False
+
+    def _allow_downloads(self, budget: int, *, is_closing: bool) -> None:
+        """Store downloads as made before they are, so that no kill exceeds the budget."""
+        counts, job = self._saved.frontier.graph.counts, self.job
+        if is_closing:
+            counts["allowed"] = job.downloads()
+        elif self._is_first or job.downloads() >= job.low_from:
+            step = allowance_step(budget, self._plan.crawler.settings.getint("CONCURRENT_REQUESTS"))
+            allowed = counts["allowed"] = min(job.downloads() + step, budget)
+            job.low_from = allowed - step // 2 if allowed < budget else math.inf
 
     def _stored_state(self) -> State:
         return read_directory(self._store.directory)[0]

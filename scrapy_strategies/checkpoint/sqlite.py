@@ -24,6 +24,7 @@ _ROUND_TABLES = [
     f"CREATE TABLE {name} (key BLOB PRIMARY KEY, data BLOB NOT NULL);" for name in TABLES
 ]
 _SCHEMA = f"""
+    PRAGMA page_size = 8192;  -- a saved response would leave much of a smaller page empty
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     CREATE TABLE frames (id INTEGER PRIMARY KEY, stream TEXT NOT NULL, data BLOB NOT NULL);
@@ -35,6 +36,7 @@ _SCHEMA = f"""
 """
 # After each statement the writing thread waits its turn for the GIL, so statements are few.
 _ROWS_AT_ONCE = 2000
+_NO_ROOM = "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN"
 _CHECKSUM_OF_SEALED = zlib.crc32(bytes(4))
 
 
@@ -97,8 +99,12 @@ class SqliteStore:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Read one consistent version of the job, even while another process writes to it."""
-        # With no write-ahead log there is no writer, and opening must not leave one behind.
-        mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
+        mode = "mode=ro"
+        if not Path(f"{self.path}-wal").exists():
+            # Reading must leave no write-ahead log behind, which only "rw" can remove. Without
+            # the lock a run may begin at any time, and "immutable" would then mix two versions.
+            may_change = self._lock is None and os.access(self.directory, os.W_OK)
+            mode = "mode=rw" if may_change and os.access(self.path, os.W_OK) else "immutable=1"
         uri = f"{self.path.absolute().as_uri()}?{mode}"
         try:
             with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as self._reader:
@@ -108,6 +114,10 @@ class SqliteStore:
         except (sqlite3.DatabaseError, zlib.error, UnicodeDecodeError) as error:
             if not os.access(self.path, os.R_OK):
                 raise StrategyError(f"{self.path} can be read only by its owner.") from None
+            if getattr(error, "sqlite_errorname", "").startswith(_NO_ROOM):
+                raise StrategyError(
+                    f"{self.path} cannot be opened: {error}. If the disk is full, free some space."
+                ) from None
             raise self.damaged(str(error)) from None
         finally:
             self._reader = None

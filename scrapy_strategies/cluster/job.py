@@ -11,12 +11,13 @@ from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.checkpoint.snapshot import read_states
+from scrapy_strategies.cluster.allowance import Allowance
 from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
 from scrapy_strategies.cluster.server import may_pass
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
-from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.plan import Plan
@@ -50,6 +51,14 @@ class SharedJob:
         self.is_done = False
         #: What the commit that is being written counts.
         self.unsent_starts = self.unsent_downloads = 0
+        self.stored_downloads = 0
+        budget, concurrency = (
+            plan.options.budget,
+            plan.crawler.settings.getint("CONCURRENT_REQUESTS"),
+        )
+        self.allowance = Allowance(budget, concurrency) if budget else None
+        self.starts_again_with_cookies = joined.starts_again_with_cookies
+        self.after_login: Callable[[], None] | None = None
         self._is_loading = self._is_reading = False
 
     def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
@@ -82,18 +91,13 @@ class SharedJob:
         return has_messages or self.unsent_starts > 0 or self.overview.has_work()
 
     def downloads(self) -> int:
-        stored = self.overview.count("downloads") - self.overview.count("earlier_downloads")
-        return stored + self.unsent_downloads + self.private.downloads
+        return self.stored_downloads + self.unsent_downloads + self.private.downloads
 
     def count_downloads(self, count: int) -> None:
         self.private.downloads += count
 
     def may_download(self, budget: int) -> bool:
-        """Near the end, wait for the others' counts after each batch of requests."""
-        left = budget - self.downloads()
-        batch = self._plan.crawler.settings.getint("CONCURRENT_REQUESTS") or 16
-        unconfirmed = self.unsent_downloads + self.private.downloads
-        return left > 0 and unconfirmed < max(batch, left / (2 * len(self.overview.workers) or 1))
+        return self.allowance is None or self.private.downloads < self.allowance.allowed
 
     def coverage(self) -> float | None:
         if not self.overview.about or self.home.frontier.seeded is None:
@@ -121,6 +125,9 @@ class SharedJob:
     def drop(self, name: str) -> None:
         if not self.held[name].is_private:
             del self.held[name]
+            # Until the next heartbeat the overview is out of date, and would have the shard loaded
+            # again before its last commit is stored.
+            self.overview.owners.pop(name, None)
             self.shards = [each.shard for each in self.held.values()]
 
     def close(self) -> None:
@@ -151,8 +158,10 @@ class SharedJob:
                 logger.error("This worker stops, as it cannot load shard %s: %s", name, error)
                 self._plan.ending.fail("shard_unreadable")
                 return
+            if self.overview.owners.get(name) != self._worker:  # it was lost meanwhile
+                continue
             for slot, delay in held.frontier.state.values.pop("delays", {}).items():
-                Downloads(self._plan.crawler).begin_with_delay(slot, float(delay))
+                downloads_of(self._plan.crawler).begin_with_delay(slot, float(delay))
             self.held[name] = held
             self.shards = [each.shard for each in self.held.values()]
             wake(self._plan.crawler)

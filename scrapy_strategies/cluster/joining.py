@@ -46,6 +46,7 @@ class Joined(NamedTuple):
     #: How often the job has read start() anew after it had finished.
     restarts: int
     rounds: Rounds
+    starts_again_with_cookies: bool
 
 
 def join(plan: Plan) -> Joined:
@@ -121,4 +122,5 @@ def _begin_run(server: RedisJob, label: str | None) -> Joined:
             server.name,
         )
     server.update(changes)
-    return Joined(server, shards, is_resumed, restarts, rounds)
+    has_cookies = is_resumed and has_finished and "cookies" in about
+    return Joined(server, shards, is_resumed, restarts, rounds, has_cookies)

@@ -57,6 +57,16 @@ class Overview:
     def count(self, name: str) -> int:
         return int(self.about.get(name, 0))
 
+    def allowances(self) -> dict[str, int]:
+        """Return how many downloads each live worker may make beyond those that it has reported."""
+        return {worker: self.count(f"allowed:{worker}") for worker in self.workers}
+
+    def downloads(self) -> int:
+        """Count as made what a worker was allowed before it was killed."""
+        allowed = sum(self.count(name) for name in self.about if name.startswith("allowed:"))
+        lost = allowed - sum(self.allowances().values())
+        return self.count("downloads") - self.count("earlier_downloads") + lost
+
     def has_work(self) -> bool:
         """Whether any request is left, apart from those that are held back."""
         return (

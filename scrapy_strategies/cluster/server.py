@@ -241,6 +241,10 @@ class RedisJob:
         reply = self.scripts["read_inboxes"](keys, [*after.values(), 4 * CALL_BYTES])
         return [(shards[number - 1], entry.decode(), data) for number, entry, data in reply]
 
+    def allow(self, worker: str, budget: int, least: int, wanted: int) -> int:
+        """Return how many downloads a worker may make beyond those that it has reported."""
+        return int(self.scripts["allow"](self.keys("about"), [worker, budget, least, wanted]))
+
     def reserve(self, worker: str, slot: str, delay: float, shortest: float) -> float:
         """Take the next turn at a download slot, and return the seconds until it comes."""
         arguments = [worker, round(delay * 1000), round(shortest * 1000)]

@@ -124,7 +124,7 @@ class HeldShard:
             passed_on,
             frontier.is_complete(),
             frontier.held_back,
-            frontier.for_next_run,
+            frontier.for_next_run + frontier.left_out,
             self.run,
             self._round,
         )

@@ -31,7 +31,7 @@ from scrapy_strategies.cluster.router import sender_number
 from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import ShardCommit, write_commits
 from scrapy_strategies.cluster.tables import RedisTables
-from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.plan import Plan
@@ -60,6 +60,9 @@ class _Exchange:
 
     newer_cookies: dict[str, bytes] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
+    #: The downloads that the worker keeps and wants to be allowed; and those that it gets.
+    asks_for: tuple[int, int] = 0, 0
+    allowed: int = 0
     renewed_at: float = 0.0
     overview: Overview = field(default_factory=Overview)
     entries: list[tuple[str, str, bytes]] = field(default_factory=list)
@@ -85,8 +88,9 @@ class Worker:
         self.feeds.check(resumed=False)
         self.job = SharedJob(plan, joined, self._me)
         self._cookies, self._cookies_seen = SavedCookies(plan.crawler), 0
+        self.job.after_login = self._cookies.release
         self._membership = Membership(self.job, self._me, options.shard_by)
-        self._downloads = Downloads(plan.crawler)
+        self._downloads = downloads_of(plan.crawler)
         self._delays = SharedDelays(self.job, self._server, self._me, self._downloads)
         target = options.stop_at_coverage
         self._rank_exchange = RankExchange(target) if target else None
@@ -129,6 +133,10 @@ class Worker:
                 exchange.commits += [commit] if commit else []
         exchange.cookies = self._cookies.changes()
         job.unsent_downloads = sum(commit.downloads for commit in exchange.commits)
+        if job.allowance and exchange.state:
+            exchange.asks_for = job.allowance.request(
+                job.overview, job.unsent_downloads, is_leaving=reason is not None
+            )
         job.unsent_starts = sum(commit.starts for commit in exchange.commits)
         job.is_done &= not any(commit.messages for commit in exchange.commits)
         return True
@@ -152,6 +160,9 @@ class Worker:
             self._membership.lease_ran_out()
         was_leased = monotonic() < job.leased_until
         job.overview, job.unsent_starts, job.unsent_downloads = exchange.overview, 0, 0
+        job.stored_downloads = job.overview.downloads()
+        if job.allowance:
+            job.allowance.allowed = exchange.allowed
         job.leased_until = exchange.renewed_at + 0.8 * self._plan.options.lease_seconds
         if job.overview.count("round") != self.rounds.number:
             raise StrategyError("Another worker has begun a new round of the job.")
@@ -173,7 +184,7 @@ class Worker:
             job.overview.is_logging_in(),
         )
         if self._plan.options.budget:
-            news = news, job.downloads()
+            news = news, job.downloads(), exchange.allowed
         if exchange.entries or not was_leased or news != self._news:
             self._news = news
             wake(self._plan.crawler)
@@ -247,6 +258,8 @@ class Worker:
         exchange.refused = {commit.shard for commit, is_stored in pairs if not is_stored}
         if exchange.state is None:
             return
+        if self.job.allowance:
+            exchange.allowed = job.allow(self._me, self.job.allowance.budget, *exchange.asks_for)
         exchange.renewed_at = monotonic()
         overview = job.heartbeat(self._me, exchange.state, seconds, exchange.take, exchange.give)
         if exchange.state == "gone":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request
@@ -12,8 +13,8 @@ from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy_strategies.compat.check import known_method
 
 
-def let_deep_requests_through(crawler: Crawler) -> int | None:
-    """Have filtered requests beyond DEPTH_LIMIT reach the scheduler, which must then stop them.
+def let_deep_requests_through(crawler: Crawler, is_wanted: Callable[[], bool]) -> int | None:
+    """Have requests beyond DEPTH_LIMIT reach the scheduler while *is_wanted*, to stop them there.
 
     Return the limit; or None if there is none, or if a middleware of the user's sees to it.
     """
@@ -23,7 +24,7 @@ def let_deep_requests_through(crawler: Crawler) -> int | None:
     process = known_method(middleware, "get_processed_request")
 
     def process_and_keep(request: Request, response: Response | None) -> Request | None:
-        return process(request, response) or (None if request.dont_filter else request)
+        return process(request, response) or (request if is_wanted() else None)
 
     middleware.get_processed_request = process_and_keep  # type: ignore[method-assign]
     return middleware.maxdepth

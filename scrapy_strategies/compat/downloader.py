@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Collection
 from time import monotonic
 from typing import Any
@@ -11,9 +12,9 @@ from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_strategies.compat.check import incompatible, known_method
-from scrapy_strategies.errors import StrategyError
 
 Download = Callable[[Request], Awaitable[Response]]
 Wrapper = Callable[[Request, Download], Awaitable[Response]]
@@ -29,6 +30,11 @@ class Downloads:
         #: The most requests that it takes at once; 0 for no limit.
         self.concurrency: int = crawler.settings.getint("CONCURRENT_REQUESTS")
 
+    @property
+    def _slots(self) -> dict[str, Any]:
+        slots: dict[str, Any] = self._downloader.slots
+        return slots
+
     def active(self) -> int:
         return len(self._downloader.active)
 
@@ -40,13 +46,13 @@ class Downloads:
 
     def has_delay(self, name: str) -> bool:
         """Whether the slot has been used, and has a delay."""
-        slot = self._downloader.slots.get(name)
+        slot = self._slots.get(name)
         return slot is not None and slot.delay > 0
 
     def limits(self, name: str) -> tuple[int, float]:
         """Return a slot's concurrency and delay."""
         downloader = self._downloader
-        slot = downloader.slots.get(name)
+        slot = self._slots.get(name)
         if slot is not None:
             return slot.concurrency, slot.delay
         settings = downloader.per_slot_settings.get(name, {})
@@ -54,16 +60,16 @@ class Downloads:
         return settings.get("concurrency", concurrency), settings.get("delay", downloader._delay)
 
     def is_in_use(self, name: str) -> bool:
-        slot = self._downloader.slots.get(name)
+        slot = self._slots.get(name)
         return slot is not None and bool(slot.active)
 
     def is_transferring(self, name: str, request: Request) -> bool:
-        slot = self._downloader.slots.get(name)
+        slot = self._slots.get(name)
         return slot is not None and request in slot.transferring
 
     def seconds_to_next(self, name: str) -> float:
         """Return how soon a slot may start a request, with the shortest delay that it can draw."""
-        slot = self._downloader.slots.get(name)
+        slot = self._slots.get(name)
         if slot is None:
             return 0.0
         seconds: float = slot.lastseen + _shortest_delay(slot) - monotonic()
@@ -73,7 +79,7 @@ class Downloads:
 
     def delays(self, names: Collection[str]) -> dict[str, float]:
         """Return the present delays of those slots that exist."""
-        return {name: slot.delay for name, slot in self._downloader.slots.items() if name in names}
+        return {name: slot.delay for name, slot in self._slots.items() if name in names}
 
     def begin_with_delay(self, name: str, delay: float) -> None:
         settings = self._downloader.per_slot_settings
@@ -81,9 +87,12 @@ class Downloads:
 
     def shared_delay(self, request: Request) -> tuple[str, float, float] | None:
         """Return a request's slot, its delay and the shortest that it can draw, if it has one."""
-        name = request.meta.get("download_slot")
-        slot = self._downloader.slots.get(name)
+        name: Any = request.meta.get("download_slot")
+        slot = self._slots.get(name)
         return (str(name), slot.delay, _shortest_delay(slot)) if slot and slot.delay else None
+
+    def infer_transfer(self, fetch: Any, result: object) -> None:
+        """``around_transfer`` has seen every download, so there is nothing to infer."""
 
     def around_transfer(self, wrapper: Wrapper, crash: Callable[[Exception], None]) -> None:
         """Let *wrapper* make each download, scheduled or not, once its slot has let it go."""
@@ -98,7 +107,7 @@ class Downloads:
 
         def check() -> None:
             signal_manager.disconnect(check, signals.response_downloaded)
-            if not has_run:
+            if not has_run and type(self._downloader) is Downloader:  # a subclass has its own ways
                 crash(incompatible("the downloader does not call download_request_async"))
 
         self._check = check  # signals hold it only weakly
@@ -106,16 +115,48 @@ class Downloads:
         handlers.download_request_async = wrapped
 
 
+class _ForeignDownloads(Downloads):
+    """A custom DOWNLOADER that has no slots or handlers. It is given requests as it takes them."""
+
+    def active(self) -> int:
+        return len(getattr(self._downloader, "active", ()))
+
+    def slot_of(self, request: Request, host: str | None = None) -> str:
+        return str(request.meta.get("download_slot") or urlparse_cached(request).hostname or "")
+
+    def limits(self, name: str) -> tuple[int, float]:
+        return sys.maxsize, 0.0
+
+    def begin_with_delay(self, name: str, delay: float) -> None:
+        pass
+
+    def infer_transfer(self, fetch: Any, result: object) -> None:
+        fetch.was_sent, fetch.sent_at = True, fetch.began
+        fetch.status_received = result.status if isinstance(result, Response) else 0
+
+    def around_transfer(self, wrapper: Wrapper, crash: Callable[[Exception], None]) -> None:
+        pass
+
+    @property
+    def _slots(self) -> dict[str, Any]:
+        return {}
+
+
+def downloads_of(crawler: Crawler) -> Downloads:
+    is_scrapys = isinstance(crawler.engine.downloader, Downloader)
+    return (Downloads if is_scrapys else _ForeignDownloads)(crawler)
+
+
 def _shortest_delay(slot: Any) -> float:
     return float(slot.delay * max(0.0, 1 - slot.jitter))
 
 
-def add_last_middleware(crawler: Crawler, middleware: object) -> None:
-    """Add a downloader middleware after all others, next to the downloader."""
+def add_last_middleware(crawler: Crawler, middleware: object) -> bool:
+    """Add a downloader middleware after all others, unless the downloader has none."""
     manager = getattr(crawler.engine.downloader, "middleware", None)
-    if manager is None:
-        raise StrategyError("STRATEGY_ROUND needs a DOWNLOADER that runs downloader middlewares.")
-    known_method(manager, "_add_middleware")(middleware)
+    if manager is not None:
+        known_method(manager, "_add_middleware")(middleware)
+    return manager is not None
 
 
 def given_encoding(response: Response) -> str | None:

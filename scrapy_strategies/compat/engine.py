@@ -17,6 +17,7 @@ from scrapy.utils.asyncio import sleep
 from twisted.internet.defer import Deferred
 
 from scrapy_strategies.compat.check import incompatible, known_method
+from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)
@@ -25,8 +26,13 @@ logger = logging.getLogger(__name__)
 class RequestEvents(Protocol):
     """The steps of a scheduled request, for which Scrapy has no signals."""
 
-    def downloaded(self, request: Request, result: object) -> object:
-        """*request* has left the downloader. Return the result that Scrapy is to go on with."""
+    def left_downloader(
+        self, request: Request, result: object, hand_on: Callable[[object], None]
+    ) -> None:
+        """Call *hand_on*, now or later, with the result that Scrapy is to go on with."""
+
+    def downloaded(self, request: Request, result: object) -> None:
+        """Scrapy goes on with *result*."""
 
     def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Filter what comes out of the last spider middleware, for a callback or an errback."""
@@ -119,8 +125,19 @@ class EngineHooks:
             self._in_loop = False
 
     def _on_download(self, result: object, request: Request) -> object:
+        # In a list, since a Deferred would take a Failure for one of its own.
+        judged: Deferred[list[object]] = Deferred()
         try:
-            result = self._events.downloaded(request, result)
+            self._events.left_downloader(request, result, lambda each: judged.callback([each]))
+        except Exception as error:
+            self._crash(error)
+            return None
+        return judged.addCallback(self._go_on, request)
+
+    def _go_on(self, results: list[object], request: Request) -> object:
+        result = results.pop()
+        try:
+            self._events.downloaded(request, result)
             self._scraping[request] = isinstance(result, Response)
             if isinstance(result, Request):
                 self._request, self._source = result, request
@@ -147,7 +164,8 @@ class EngineHooks:
         if request in self._scraping:
             self._scraping[request] = False
             self._events.raised(request, error)
-        self._handle_error(error, request, response)
+        if not isinstance(error, BudgetSpent):
+            self._handle_error(error, request, response)
 
     def _on_finished(self, result: object, request: Request) -> object:
         try:

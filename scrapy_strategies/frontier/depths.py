@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable
 
 from scrapy_strategies.frontier.page_tickets import PageTickets
-from scrapy_strategies.frontier.tickets import TOO_DEEP, Tickets
+from scrapy_strategies.frontier.tickets import OPEN, RESTING, TOO_DEEP, Tickets
 from scrapy_strategies.graph.graph import FOREIGN, Graph
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.graph.state import edit, view
@@ -40,13 +40,42 @@ class Depths:
         self._links = self._rows.column("pages", "I")
         #: Each page's ticket that is beyond the limit, or 0.
         self.too_deep = graph.pages.column(None, "I")
+        #: The unfiltered requests beyond the limit, by the page that has made them.
+        self._unfiltered: dict[int, list[int]] = {}
+        self._source = tickets.deep_source = tickets.columns.column("deep_source", "I")
         resting = tickets.having(TOO_DEEP)
-        edit(self.too_deep)[view(tickets.page)[resting]] = resting
+        sources = view(self._source)[resting]
+        for ticket in resting[sources > 0].tolist():
+            self._unfiltered.setdefault(self._source[ticket] - 1, []).append(ticket)
+        edit(self.too_deep)[view(tickets.page)[resting[sources == 0]]] = resting[sources == 0]
+        # No ticket before this one is open and nearer than the limit.
+        self._first_near = 1
         #: The foreign pages that have come nearer, for their owners.
         self.foreign: dict[int, int] = {}
 
     def is_known(self, page: int) -> bool:
         return bool(self._level[page])
+
+    def is_settled(self) -> bool:
+        """Whether no request is left that could lead to a page at the limit by a shorter path."""
+        tickets = self._tickets
+        while self._first_near < tickets.columns.size:
+            is_open = tickets.flags[self._first_near] & (OPEN | RESTING) == OPEN
+            if is_open and tickets.depth[self._first_near] < self.limit:
+                return False
+            self._first_near += 1
+        return True
+
+    def keep_unfiltered(self, ticket: int, source: int) -> None:
+        """An unfiltered request beyond the limit goes out if the page that made it comes nearer."""
+        self._source[ticket] = source + 1
+        self._unfiltered.setdefault(source, []).append(ticket)
+
+    def wake_unfiltered(self, source: int, depth: int) -> None:
+        for ticket in self._unfiltered.pop(source, ()) if depth < self.limit else ():
+            self._tickets.depth[ticket] = depth + 1
+            self._first_near = min(self._first_near, ticket)
+            self._wake(ticket)
 
     def reach(self, page: int, depth: int) -> None:
         """A page has been found at *depth*."""
@@ -61,6 +90,9 @@ class Depths:
             for ticket in (self._first_ticket[page], self.too_deep[page]):
                 if depths[ticket] > depth:
                     depths[ticket] = depth
+                if ticket and depth < self.limit:
+                    self._first_near = min(self._first_near, ticket)
+            self.wake_unfiltered(page, depth)
             if depth <= self.limit and self.too_deep[page]:
                 ticket, self.too_deep[page] = self.too_deep[page], 0
                 self._wake(ticket)

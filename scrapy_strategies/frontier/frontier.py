@@ -117,7 +117,7 @@ class Frontier:
 
     @property
     def left_out(self) -> int:
-        """How many tickets this run has passed over: unreadable, or over their site's budget."""
+        """How many tickets this run has passed over, and left for a later one."""
         return self._states.skipped
 
     @property
@@ -212,6 +212,12 @@ class Frontier:
         """Take a queued ticket out of the queue. It still counts as waiting."""
         self._queue.remove(ticket)
         self._queue.release_hold(ticket)
+
+    def hasten(self, ticket: int) -> None:
+        """Put a queued ticket before all others. Its request keeps its own priority."""
+        self.pause(ticket)
+        self.tickets.priority[ticket] = 1e300
+        self.unpause(ticket)
 
     def unpause(self, ticket: int) -> None:
         self._ordering.staged.append(ticket)

@@ -46,7 +46,7 @@ class TicketStates:
     def wake(self, ticket: int) -> None:
         flags, page = self._tickets.flags, self._tickets.page[ticket]
         if flags[ticket] & TOO_DEEP:
-            self._graph.flags[page] |= SEEN | REQUESTED
+            self._graph.flags[page] |= SEEN * self._tickets.is_filtered(ticket) | REQUESTED
         self.for_next_run -= bool(flags[ticket] & FOR_NEXT_RUN)
         flags[ticket] &= ~(RESTING | TOO_DEEP | FOR_NEXT_RUN)
         self.enter(ticket, page)
@@ -74,7 +74,9 @@ class TicketStates:
         woken = np.concatenate([tickets.having(FOR_NEXT_RUN), deep])
         if len(woken):
             edit(tickets.flags)[woken] &= ~np.uint8(RESTING | TOO_DEEP | FOR_NEXT_RUN)
-            edit(self._graph.flags)[view(tickets.page)[deep]] |= SEEN | REQUESTED
+            for ticket in deep.tolist():
+                seen = SEEN * tickets.is_filtered(ticket)
+                self._graph.flags[tickets.page[ticket]] |= seen | REQUESTED
 
     def forget_unsaved(self) -> None:
         tickets = self._tickets

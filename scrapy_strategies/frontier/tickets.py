@@ -51,6 +51,10 @@ class Tickets:
         self.tier = columns.column("tier", "B")
         self.flags = columns.column("flags", "B")
         self.slots = Names(state, "slot_names")
+        self._slot_rows = state.columns("slots")
+        self._answered = self._slot_rows.column("answered", "B")
+        #: For an unfiltered request beyond DEPTH_LIMIT, the page that has made it, plus 1.
+        self.deep_source: array[int] | None = columns.named.get("deep_source")
         if not columns.size:
             columns.add_row()
         #: Where each ticket is queued: its current key, the run that holds it, or None.
@@ -69,6 +73,20 @@ class Tickets:
         self.flags[ticket] = flags | OPEN
         self.place.append(None)
         return ticket
+
+    def note_answer(self, slot: str) -> None:
+        if not self.has_answered(slot):
+            self._slot_rows.resize(len(self.slots))
+            self._answered[self.slots[slot]] = 1
+
+    def has_answered(self, slot: str) -> bool:
+        """Whether a slot's host has ever served a page."""
+        number = self.slots.get(slot, len(self._answered))
+        return number < len(self._answered) and bool(self._answered[number])
+
+    def is_filtered(self, ticket: int) -> bool:
+        """Whether a ticket that is too deep makes its page seen once it wakes."""
+        return not (self.deep_source and self.deep_source[ticket])
 
     def having(self, flag: int) -> NDArray[np.intp]:
         return np.flatnonzero(view(self.flags) & flag)

@@ -23,6 +23,7 @@ MOST_KINDS_OF_HOST = 500
 SIGHTINGS = 3
 SEGMENT_SHARE, VALUE_SHARE = 1 / 12, 1 / 4
 
+_digits = re.compile(r"\d+")
 _is_number = re.compile(r"[\d_.-]+$").match
 _is_word = re.compile(r"[^\d=]{1,24}\d?$").match
 _is_key = re.compile(r"(?:[^\d%]|%..){1,32}\d{0,2}$").match
@@ -53,6 +54,13 @@ def address_of(url: str) -> Address:
     host, _, path = rest.partition("/") if is_url else ("", "", location)
     segments = [*filter(None, path.replace(";", "/").split("/"))]
     return Address(host.rpartition("@")[2], segments, query.split("&") if query else [])
+
+
+def url_shape(url: str) -> str:
+    """Return a rough shape that never changes, such as ``products/2?colour``."""
+    _, segments, pairs = address_of(url)
+    folder = _digits.sub("0", segments[0]) if len(segments) > 1 else ""
+    return f"{folder}/{len(segments)}?{pairs[0].partition('=')[0] if pairs else ''}"
 
 
 def public_name(kind: str) -> str:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from scrapy import Request
 
-from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.stats import counter
-from scrapy_strategies.frontier.tickets import COUNTED, RESTING, START, TOO_DEEP
+from scrapy_strategies.frontier.tickets import COUNTED, RESTING, START, TOO_DEEP, UNSAVED
 from scrapy_strategies.graph.graph import LOST
 from scrapy_strategies.graph.records import Link
+from scrapy_strategies.lifecycle.delays import Delays
 from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.links import describe
 from scrapy_strategies.lifecycle.logins import Logins
-from scrapy_strategies.lifecycle.outages import Outages
-from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.repeats import Repeats
@@ -39,19 +39,17 @@ class Admitter:
         plan: Plan,
         job: Job,
         repeats: Repeats,
-        pauses: Pauses,
-        outages: Outages,
+        delays: Delays,
         logins: Logins,
         round_: Round | None,
     ) -> None:
-        self._outages = outages
         self._logins = logins
         self._job = job
         self._repeats = repeats
         self._key_and_host = repeats.keys.key_and_host
-        self._pauses = pauses
-        self._retries = Retries(plan.crawler.settings)
-        self._slot_of = Downloads(plan.crawler).slot_of
+        self._delays = delays
+        self._retries = Retries(plan.crawler)
+        self._slot_of = downloads_of(plan.crawler).slot_of
         self._count = counter(plan.crawler)
         self._site_kind = plan.options.site
         self._round = round_
@@ -103,13 +101,25 @@ class Admitter:
             site = site_of(host, self._site_kind)
             page = shard.add_page(key, request.url, site, replace(source.visit, found=[]))
         source.link(page, request)
-        if shard.frontier.wants_too_deep(page):
-            slot, flags = self._slot_of(request, host), RESTING | TOO_DEEP
-            how = Placement(slot, *_priority_and_depth(request), flags, False, False, False, False)
-            link = Link(page, request.url, source.visit)
-            if self._round:
-                link.clues = self._round.clues(request, source)
-            shard.queue(link, request, how)
+        frontier, depths = shard.frontier, shard.frontier.depths
+        assert depths is not None
+        if (
+            frontier.had_links(source.visit)
+            if request.dont_filter
+            else not frontier.wants_too_deep(page)
+        ):
+            return
+        slot, flags = self._slot_of(request, host), RESTING | TOO_DEEP
+        how = Placement(slot, *_priority_and_depth(request), flags, False, False, False, False)
+        link, filtered_ticket = Link(page, request.url, source.visit), depths.too_deep[page]
+        if self._round:
+            link.clues = self._round.clues(request, source)
+        ticket = shard.queue(link, request, how)
+        if request.dont_filter:
+            depths.too_deep[page] = filtered_ticket
+            depths.keep_unfiltered(ticket, source.visit.page)
+            if source.is_filtered:  # it may have come nearer while it was being fetched
+                depths.wake_unfiltered(source.visit.page, depths.depth_of(source.visit))
 
     @staticmethod
     def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
@@ -142,16 +152,16 @@ class Admitter:
         filtered: bool,
     ) -> None:
         frontier, meta = shard.frontier, request.meta
-        flags, takes_turns, pause = 0, False, False
+        flags, takes_turns = 0, False
+        pause = source.pause if source and source.outcome.replaced else 0.0
         # Neither a polling loop nor a stream of injected requests may starve the rest.
         if is_start:
             flags = START
         elif source is None:
             takes_turns = not frontier.strategy.scores_start_pages
         elif page == source.visit.page and meta.get("retry_times", 0) > source.retries:
-            flags, pause = COUNTED, self._retries.keep_place(request, source)
-        elif page == source.visit.page and source.outcome.replaced and source.keeps_attempt:
-            flags, pause = COUNTED, not holds_browser_page(request)
+            flags = COUNTED
+            self._retries.keep_place(request, source)
         elif source.outcome.replaced:
             sites = frontier.graph.site
             flags = COUNTED if sites[page] == sites[source.visit.page] else 0
@@ -159,9 +169,9 @@ class Admitter:
             takes_turns = page == source.visit.page and request.dont_filter
 
         slot = self._slot_of(request, host)
-        how = Placement(
-            slot, *_priority_and_depth(request), flags, takes_turns, pause, filtered, source is None
-        )
+        is_paused = pause > 0 and not holds_browser_page(request)
+        place = slot, *_priority_and_depth(request)
+        how = Placement(*place, flags, takes_turns, is_paused, filtered, source is None)
         link = Link(page, request.url, source.visit if source else None)
         if self._round:
             link.clues = self._round.clues(request, source)
@@ -173,14 +183,21 @@ class Admitter:
         ticket = shard.queue(link, request, how, is_login)
         if is_login:
             self._logins.add(ticket)
-        if ticket and pause and source and source.keeps_attempt:
-            self._outages.keep(source.slot, frontier, ticket)
-        elif ticket and pause:
-            self._pauses.pause_retry(frontier, ticket, how.slot, meta["retry_times"])
+        if ticket and is_paused:
+            self._pause(shard, ticket, pause)
         if ticket and source and source.outcome.replaced:
             frontier.replace(source.visit, ticket)
         self._count(_ENQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/enqueued")
+
+    def _pause(self, shard: Shard, ticket: int, seconds: float) -> None:
+        """A pause without end lasts until the next run, if the request does."""
+        if seconds < math.inf:
+            self._delays.add(shard.frontier, ticket, seconds)
+        elif shard.frontier.tickets.flags[ticket] & UNSAVED:
+            shard.frontier.unpause(ticket)
+        else:
+            shard.leave_for_next_run(ticket)
 
 
 def _priority_and_depth(request: Request) -> tuple[float, int]:

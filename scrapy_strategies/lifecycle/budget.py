@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy import Request, signals
+from scrapy.exceptions import CloseSpider
+from scrapy.http import Response
+from scrapy.utils.asyncio import sleep
+
+from scrapy_strategies.compat.downloader import add_last_middleware
+from scrapy_strategies.errors import BudgetSpent
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job
+from scrapy_strategies.lifecycle.plan import Plan
 
 
 class Budget:
-    """Counts every download, also without a limit, since a later run may set one.
+    """Counts every download of a saved job, also without a limit, since a later run may set one.
 
     A request counts from the moment that it is handed out, so that those in progress cannot
-    exceed the limit. It is taken off again if it comes from a cache or is ignored.
+    exceed the limit. As the last downloader middleware, this also stops those that are not
+    scheduled, such as files.
     """
 
-    def __init__(self, job: Job, limit: int | None) -> None:
-        self._job = job
-        self._limit = limit
+    def __init__(self, plan: Plan, job: Job, fetches: Fetches) -> None:
+        self._plan, self._job, self._fetches = plan, job, fetches
+        self._limit = plan.options.budget
+        #: The fetches that are counted, and have yet to pass the downloader middlewares.
+        self._reserved: dict[Fetch, None] = {}
+        self._has_refused = False
+        self._is_middleware = add_last_middleware(plan.crawler, self)
+        plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
 
     @property
     def is_spent(self) -> bool:
@@ -24,9 +38,38 @@ class Budget:
     def allows_request(self) -> bool:
         return self._limit is None or self._job.may_download(self._limit)
 
-    def spend(self) -> None:
+    def handed_out(self, fetch: Fetch) -> None:
+        self._job.count_downloads(1)
+        self._reserved[fetch] = None
+
+    def downloaded(self, fetch: Fetch, result: object) -> None:
+        """Give back the share of a request that came from a cache, or was ignored."""
+        if self._reserved.pop(fetch, True) is None:
+            is_cached = isinstance(result, Response) and "cached" in result.flags
+            self._job.count_downloads(-(self._is_middleware or is_cached))
+
+    async def process_request(self, request: Request) -> None:
+        fetch = self._fetches.get(request)
+        if fetch in self._reserved:
+            del self._reserved[fetch]
+            return
+        while not self.allows_request():
+            if self.is_spent and self._reserved:  # as robots.txt does, which that one waits for
+                self._reserved.popitem()
+                return
+            if self.is_spent or self._plan.ending.failure:
+                raise self._refuse(is_scheduled=fetch is not None)
+            await sleep(0.01)  # the job has yet to store that these downloads may be made
         self._job.count_downloads(1)
 
-    def settle(self, fetch: Fetch) -> None:
-        if not fetch.was_sent:
-            self._job.count_downloads(-1)
+    def _refuse(self, *, is_scheduled: bool) -> BudgetSpent:
+        self._has_refused = True
+        if not is_scheduled:
+            # Pages can share a file, so any of those in a callback or a pipeline may need this.
+            for fetch in self._fetches.values():
+                fetch.is_cut_short |= fetch.result is not None
+        return BudgetSpent("STRATEGY_BUDGET is spent")
+
+    def _on_idle(self) -> None:
+        if self._has_refused and not self._plan.ending.failure:
+            raise CloseSpider("budget_reached")

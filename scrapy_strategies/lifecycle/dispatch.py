@@ -5,24 +5,23 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 from time import time
 
 from scrapy import Request
 from scrapy.utils.asyncio import CallLaterResult, call_later
 
-from scrapy_strategies.compat.downloader import Downloads, delay_deadline
+from scrapy_strategies.compat.downloader import delay_deadline, downloads_of
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.lifecycle.budget import Budget
+from scrapy_strategies.lifecycle.delays import Delays
+from scrapy_strategies.lifecycle.exactness import SHORT_PATIENCE_SECONDS, Exactness
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.finish import Finisher
-from scrapy_strategies.lifecycle.holdups import SHORT_PATIENCE_SECONDS, Holdups
 from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.logins import Logins
-from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.refreshing import Refresher
 from scrapy_strategies.lifecycle.round import Round
@@ -45,6 +44,7 @@ class Dispatcher:
         plan: Plan,
         job: Job,
         fetches: Fetches,
+        hosts: Hosts,
         schedule: Callable[[Request, Request], None],
         round_: Round | None,
     ) -> None:
@@ -53,36 +53,35 @@ class Dispatcher:
         self._job = job
         self._count = counter(plan.crawler)
         self._wake = partial(wake, plan.crawler)
-        self._downloads = Downloads(plan.crawler)
-        self._budget = Budget(job, plan.options.budget)
-        self.fetches = fetches
-        self.hosts = hosts = Hosts(plan, self.fetches, self._budget, self._release_slot)
+        self._downloads = downloads_of(plan.crawler)
+        is_saved = job.home.starts is not None
+        self._budget = Budget(plan, job, fetches) if is_saved or plan.options.budget else None
+        self.fetches, self._hosts = fetches, hosts
         self._is_exact = self._downloads.concurrency == 1
-        gate = hosts.outages.can_start if self._is_exact else hosts.can_start
-        self._best_of = methodcaller("peek", gate)
         self._has_barrier = job.home.frontier.strategy.barrier
         self._refresher = Refresher(job, plan.ending, self._wake)
-        self._holdups = Holdups()
+        self._exactness = Exactness()
         self._was_holding = False
         self._given_up_on: set[Fetch] = set()
         self._timer: CallLaterResult | None = None
-        self.pauses = Pauses(self._wake)
+        self.delays = Delays(self._wake)
         self.starts = StartReader(job.waiting_starts, plan.backlog)
+        self._best_download = partial(hosts.best_ticket, self.starts)
         self.logins = Logins(plan, job, self.starts, self.fetches)
         self.finisher = Finisher(
             plan,
             self.fetches,
             hosts,
-            self.pauses,
+            self._budget,
             schedule,
             self._on_progress,
-            is_saved=job.home.starts is not None,
+            is_saved=is_saved,
             round_=round_,
         )
 
     def close(self) -> None:
-        self.pauses.close()
-        self.hosts.close()
+        self.delays.close()
+        self._hosts.close()
         if self._timer:
             self._timer.cancel()
         self._refresher.close()
@@ -94,9 +93,9 @@ class Dispatcher:
 
     def is_empty(self) -> bool:
         """Whether Scrapy's scheduler, which hands paused requests out, would have run dry."""
-        if self.hosts.outages.holds and not self.fetches:
+        if self._hosts.is_holding and not self._downloads.active():
             return True  # start() may have requests for other hosts
-        return self._waiting() <= len(self.pauses) and not self.is_full()
+        return self._waiting() <= len(self.delays) and not self.is_full()
 
     def next_request(self) -> Request | None:
         while True:
@@ -118,7 +117,11 @@ class Dispatcher:
         if self._round:
             self._round.handed_out(fetch, request)
         if not fetch.is_saved:
-            self.hosts.handed_out(fetch, request)
+            self._hosts.handed_out(fetch, request)
+            if self._budget:
+                self._budget.handed_out(fetch)
+        if self._job.after_login:
+            self.logins.handed_out(fetch)
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
@@ -148,13 +151,13 @@ class Dispatcher:
         if wait <= 0:
             return request
         shard.put_back(visit, request)
-        self.pauses.pause(shard.frontier, visit.ticket, wait)
+        self.delays.add(shard.frontier, visit.ticket, wait)
         return None
 
     def _choose(self) -> tuple[Shard, int]:
         job = self._job
-        may_download = self._budget.allows_request()
-        if not may_download:
+        may_download = self._budget is None or self._budget.allows_request()
+        if self._budget and not may_download:
             is_over = self._budget.is_spent and not self.fetches and self._has_requests_left()
             if is_over and not (self._round and self._round.has_answers_left(self.starts)):
                 self._plan.ending.stop("budget_reached")
@@ -174,7 +177,7 @@ class Dispatcher:
         ):
             self._hold_back(more_starts)
             return job.home, 0
-        is_holding = bool(self.hosts.outages.holds)
+        is_holding = self._hosts.is_holding
         if self._has_barrier or is_holding or self._was_holding:
             self._was_holding = is_holding
             for shard in job.shards:
@@ -185,25 +188,16 @@ class Dispatcher:
         else:
             shard, ticket = self._best_download()
         if ticket:
-            self._holdups.dispatched()
+            self._exactness.dispatched()
         elif any(each.frontier.peek_again for each in job.shards):
             self._wake()
         elif self._has_barrier and any(each.frontier.is_barred for each in job.shards):
-            self._holdups.barred()
+            self._exactness.barred()
             self._hold_back(more_starts)
-        elif self.fetches or self.hosts.slots.timers or job.works_elsewhere():
+        elif self.fetches or self._hosts.is_delaying or job.works_elsewhere():
             self.starts.resume(idle=False)
         else:
             self._on_idle()
-        return shard, ticket
-
-    def _best_download(self) -> tuple[Shard, int]:
-        shard, ticket = self._job.peek(self._best_of)
-        while not ticket and self.hosts.slow.has_refused:
-            if not self.hosts.slow.lend(more_to_come=self.starts.is_flowing()):
-                self._wake_in(0.25)
-                break
-            shard, ticket = self._job.peek(self._best_of)
         return shard, ticket
 
     def _on_idle(self) -> None:
@@ -218,11 +212,11 @@ class Dispatcher:
             self._wake_in(0.05)
         elif (
             self._downloads.active()
-            or self.hosts.slots.timers
+            or self._hosts.is_delaying
             or not (self.fetches.undecided and self._job.has_pending_requests())
         ):
-            self._holdups.moving()
-        elif self._holdups.stuck():
+            self._exactness.moving()
+        elif self._exactness.stuck():
             self._given_up_on = set(self.fetches.undecided)
             for fetch in self._given_up_on:
                 fetch.shard.frontier.stop_waiting_for(fetch.visit)
@@ -235,13 +229,8 @@ class Dispatcher:
             self._timer.cancel()
         self._timer = call_later(seconds, self._wake)
 
-    def _release_slot(self, slot: str) -> None:
-        for shard in self._job.shards:
-            shard.frontier.release_slot(slot)
-        self._wake()
-
     def _on_progress(self, fetch: Fetch) -> None:
-        self._holdups.moving()
+        self._exactness.moving()
         if fetch.shard.frontier.is_refreshing:
             self._refresher.start()
         target = self._plan.options.stop_at_coverage

@@ -30,11 +30,18 @@ class Fetch:
         self.began = monotonic()
         #: A round answers it with a saved response, so it needs no slot and no budget.
         self.is_saved = False
-        #: Whether it went out to its host, and how long that took.
+        #: What went to its host and came back, before any downloader middleware has changed it.
         self.was_sent = False
-        self.download_seconds = 0.0
-        #: It has failed through an outage, which costs it no attempt.
+        self.sent_at = self.download_seconds = self.retry_after = 0.0
+        self.status_received, self.error_name = 0, ""
+        #: If it has failed: whether that costs it no attempt, and the seconds before its retry.
         self.keeps_attempt = False
+        self.pause = 0.0
+        #: Its result is kept from Scrapy until it is known whether its host is at fault.
+        self.is_being_judged = False
+        #: The budget has refused a download that its callback or its items may need.
+        self.is_cut_short = False
+        self.is_filtered = not request.dont_filter
         #: What the downloader gave: a Response, a Failure, or a Request that replaces this one.
         self.result: object = None
         #: The URL of a redirect, until the scheduler has seen its request.
@@ -58,7 +65,7 @@ class Fetch:
     def is_too_deep(self, request: Request) -> bool:
         """Whether Scrapy's depth middleware would have dropped a request of this page's."""
         depths = self.shard.frontier.depths
-        if depths is None or request.dont_filter or not isinstance(self.result, Response):
+        if depths is None or not isinstance(self.result, Response):
             return False
         depth = request.meta.get("depth")
         return type(depth) is int and depth > depths.limit

@@ -11,10 +11,11 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.engine import is_aborting
+from scrapy_strategies.errors import BudgetSpent
+from scrapy_strategies.lifecycle.budget import Budget
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.logins import asks_for_login
-from scrapy_strategies.lifecycle.pauses import Pauses
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.reports import LOGIN_REQUIRED, FailureReport
 from scrapy_strategies.lifecycle.retries import Retries
@@ -34,7 +35,7 @@ class Finisher:
         plan: Plan,
         fetches: Fetches,
         hosts: Hosts,
-        pauses: Pauses,
+        budget: Budget | None,
         schedule: Callable[[Request, Request], None],
         on_progress: Callable[[Fetch], None],
         is_saved: bool,
@@ -45,31 +46,40 @@ class Finisher:
         self._backlog = plan.backlog
         self._fetches = fetches
         self._hosts = hosts
-        self._pauses = pauses
+        self._budget = budget
         self._schedule = schedule
         self._on_progress = on_progress
-        self._retries = Retries(plan.crawler.settings)
+        self._retries = Retries(plan.crawler)
         self.failures = FailureReport(is_saved)
         self._round = round_
         self._useful_items = UsefulItems(plan, fetches)
         plan.crawler.signals.connect(self._on_item_error, signals.item_error)
 
-    def downloaded(self, request: Request, result: object) -> object:
+    def left_downloader(
+        self, request: Request, result: object, hand_on: Callable[[object], None]
+    ) -> None:
         fetch = self._fetches[request]
-        if not fetch.is_saved:
-            self._hosts.downloaded(fetch, request, result)
-        if fetch.keeps_attempt and not is_aborting(self._crawler):
-            result = self._retries.without_cost(request, result, fetch)
+        if self._budget:
+            self._budget.downloaded(fetch, result)
+            if isinstance(result, Failure) and isinstance(result.value, BudgetSpent):
+                result = self._retries.without_cost(request, result, fetch)
+        if fetch.is_saved:
+            hand_on(result)
+            return
+        self._hosts.downloaded(fetch, request, result, hand_on)
+        if fetch.is_being_judged:  # the next request is the evidence, so no order may wait for this
+            fetch.shard.frontier.stop_waiting_for(fetch.visit)
+            self._fetches.undecided.discard(fetch)
+            self._on_progress(fetch)
+
+    def downloaded(self, request: Request, result: object) -> None:
+        fetch = self._fetches[request]
         self._fetches.set_result(fetch, result)
         outcome = fetch.outcome
         if isinstance(result, Response):
             outcome.status = result.status
-            if result.status < 500 and result.status != 429:
-                self._pauses.answered(fetch.slot)
-            if result.status == 401:
-                outcome.error = LOGIN_REQUIRED
-            elif self._retries.is_retried(result.status):
-                outcome.error = f"HTTP {result.status}"
+            if self._retries.is_error(result):
+                outcome.error = LOGIN_REQUIRED if result.status == 401 else f"HTTP {result.status}"
         elif isinstance(result, Request):
             outcome.replaced, outcome.status = True, _redirect_status(request, result)
             # A start request that is sent to a login page is how many spiders get there.
@@ -83,7 +93,6 @@ class Finisher:
                 self.raised(request, result.value)
             elif not isinstance(result.value, IgnoreRequest):
                 outcome.error = type(result.value).__name__
-        return result
 
     async def output(self, request: Request, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """Schedule requests here and now, so that their source and their order are known."""
@@ -99,6 +108,8 @@ class Finisher:
                     if fetch.shard.frontier.reads_outcomes:
                         self._useful_items.count(fetch, each)
                     yield each
+        except BudgetSpent:
+            pass
         except Exception as error:
             self.raised(request, error)
             raise
@@ -120,15 +131,17 @@ class Finisher:
         shard, visit = fetch.shard, fetch.visit
         if not (fetch.has_links or fetch.outcome.replaced):
             self._add_links(fetch)
-        is_done = not (fetch.interrupted or is_aborting(self._crawler))
+        is_done = not (fetch.interrupted or fetch.is_cut_short or is_aborting(self._crawler))
         if self._round:
             self._round.finished(fetch, is_done=is_done)
         if not is_done:
             shard.frontier.abandon(visit)
+            if fetch.is_cut_short:
+                shard.frontier.skip()
         else:
             self._record(fetch)
         if fetch in self._fetches.undecided:
-            self._fetches.undecided.remove(fetch)
+            self._fetches.undecided.discard(fetch)
             self._on_progress(fetch)
 
     def _record(self, fetch: Fetch) -> None:
@@ -144,12 +157,12 @@ class Finisher:
         fetch.has_links = True
         # A callback that awaited a cancelled download has not given all that it has.
         fetch.interrupted |= is_aborting(self._crawler)
-        if fetch.interrupted:
+        if fetch.interrupted or fetch.is_cut_short:
             return
         fetch.record_known()
         fetch.shard.add_links(fetch.visit)
         if not fetch.shard.frontier.reads_outcomes:
-            self._fetches.undecided.remove(fetch)
+            self._fetches.undecided.discard(fetch)
         self._on_progress(fetch)
 
     def _on_item_error(self, response: object, failure: Failure) -> None:

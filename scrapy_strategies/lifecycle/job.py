@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.strategies.flow import fetched_share
+
+
+def allowance_step(budget: int, concurrency: int) -> int:
+    """Return how many downloads a job stores as made before it makes them, and a kill may waste."""
+    return max(concurrency or 16, budget // 200)
 
 
 class Job(Protocol):
@@ -20,6 +26,10 @@ class Job(Protocol):
     is_resumed: bool
     #: Its saved requests wait for a login; see ``Logins``.
     is_logging_in: bool
+    #: It had finished, so its start requests go out again, and must not meet its saved cookies.
+    starts_again_with_cookies: bool
+    #: To be called before the first request that is no part of a login.
+    after_login: Callable[[], None] | None
 
     def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
         """Return the best of the tickets that *best_of* finds in each shard, or 0."""
@@ -53,11 +63,17 @@ class LocalJob:
         """*read* returns the stored state, if an export needs more than is in memory."""
         self._read = read
         self.is_resumed = self.is_logging_in = is_resumed
+        self.starts_again_with_cookies = False
+        self.after_login: Callable[[], None] | None = None
+        #: How many downloads the store has allowed, and from when to call ``on_low`` for more.
+        self.allowed = self.low_from = math.inf
+        self.on_low: Callable[[], None] = lambda: None
         self.home = shard
         self.shards = [shard]
         self._frontier = shard.frontier
         self._counts = counts = shard.frontier.graph.counts
         counts.setdefault("downloads", counts["fetched"])  # format 1 did not count them
+        counts["downloads"] = max(counts["downloads"], counts.pop("allowed", 0))
 
     def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
         return self.home, best_of(self.home)
@@ -78,7 +94,9 @@ class LocalJob:
         self._counts["downloads"] += count
 
     def may_download(self, budget: int) -> bool:
-        return self._counts["downloads"] < budget
+        if self._counts["downloads"] >= self.low_from:
+            self.on_low()
+        return self._counts["downloads"] < min(budget, self.allowed)
 
     def coverage(self) -> float | None:
         frontier = self._frontier

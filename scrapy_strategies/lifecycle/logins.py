@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from time import monotonic
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from scrapy import Request
 
-from scrapy_strategies.compat.downloader import Downloads
+from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.frontier.frontier import FIRST_STARTS
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job
@@ -17,7 +18,11 @@ from scrapy_strategies.lifecycle.starts import StartReader
 
 # Saved requests wait for no more than this many requests and seconds of logging in.
 MOST_REQUESTS, MOST_SECONDS = FIRST_STARTS, 60.0
-_LOGIN_PATH = re.compile(r"(?i)(^|[/_.-])((log|sign)[-_]?(in|on)|sso|authorize)(\.\w+)?(/|$)")
+# A whole segment, such as /login, /users/sign_in or /wp-login.php; not the end of a product's slug.
+_LOGIN_PATH = re.compile(
+    r"(?i)/((wp|users?|members?|customer|account|auth|admin)[-_.])?"
+    r"((log|sign)[-_]?(in|on)|sso|authorize)(\.\w+)?(/|$)"
+)
 _COME_BACK_KEY = re.compile(r"(?i)next|return|continue|came_?from|destination|redirect(?!ed)|back")
 
 
@@ -34,9 +39,12 @@ class Logins:
         self._job = job
         self._starts = starts
         self._fetches = fetches
-        self._downloads = Downloads(plan.crawler)
+        self._downloads = downloads_of(plan.crawler)
         # DEPTH_PRIORITY puts every link below a start request of plain priority.
-        self._least_priority = 0 if plan.crawler.settings.getint("DEPTH_PRIORITY") > 0 else 1
+        is_by_depth = plan.crawler.settings.getint("DEPTH_PRIORITY") > 0
+        self._least_priority: float = 0 if is_by_depth else 1
+        if job.starts_again_with_cookies:
+            self._least_priority = -math.inf
         self._requests_left = MOST_REQUESTS if job.is_resumed else 0
         self._deadline: float | None = None
         self._tickets: set[int] = set()
@@ -60,6 +68,11 @@ class Logins:
         self._requests_left -= 1
         self._tickets.add(ticket)
 
+    def handed_out(self, fetch: Fetch) -> None:
+        if self._job.after_login and not self.is_step(fetch):
+            callback, self._job.after_login = self._job.after_login, None
+            callback()
+
     def holds_back(self) -> bool:
         """Whether saved requests have to wait."""
         job, starts = self._job, self._starts
@@ -75,6 +88,13 @@ class Logins:
 
 def asks_for_login(url: str, redirect: str) -> bool:
     """Whether a redirect from *url* leads to a login page."""
+    try:
+        return _asks_for_login(url, redirect)
+    except ValueError:  # a URL in the query can be anything
+        return False
+
+
+def _asks_for_login(url: str, redirect: str) -> bool:
     source, target = urlsplit(url), urlsplit(redirect)
     if _LOGIN_PATH.search(source.path) or source.path == target.path:
         return False

@@ -49,7 +49,10 @@ class Progress:
         frontiers = [shard.frontier for shard in self._job.shards]
         figures: dict[str, float] = {
             "fetched": sum(each.graph.pages_fetched for each in frontiers),
-            "waiting": sum(each.waiting for each in frontiers),
+            "waiting": sum(
+                each.waiting + max(each.left_out - each.site_budget.over_count, 0)
+                for each in frontiers
+            ),
             "sites": len(frontiers[0].graph.sites) if len(frontiers) == 1 else self._own_sites(),
             "failed": sum(each.failures.count for each in frontiers),
             "links": sum(each.graph.counts["links"] for each in frontiers),

@@ -1,68 +1,82 @@
-"""Where a retry goes in the order."""
+"""Which downloads have failed, which may be sent again, and where a retry goes in the order."""
 
 from __future__ import annotations
 
 from scrapy import Request
-from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
+from scrapy.spidermiddlewares.httperror import HttpError, HttpErrorMiddleware
+from scrapy.utils.misc import load_object
 from twisted.python.failure import Failure
 
 from scrapy_strategies.lifecycle.fetch import Fetch
-from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.settings import is_set
+
+GONE_STATUSES = 404, 410
 
 
 class Retries:
     """Scrapy sends a retry to the back, where a budget may never reach it. Here it keeps its
-    place and sits out a pause instead, unless the user has chosen a priority for retries.
+    place, unless the user has chosen a priority for retries.
     """
 
-    def __init__(self, settings: BaseSettings) -> None:
+    def __init__(self, crawler: Crawler) -> None:
+        settings = crawler.settings
         self._most = settings.getint("RETRY_TIMES")
         is_default = not is_set(settings, "RETRY_PRIORITY_ADJUST")
         self._is_enabled = settings.getbool("RETRY_ENABLED")
         self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
+        self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
         self._default_adjust = settings.getint("RETRY_PRIORITY_ADJUST") if is_default else None
+        self._filter = crawler.get_spider_middleware(HttpErrorMiddleware)
 
-    def is_retried(self, status: int) -> bool:
-        return status in self._statuses
-
-    def without_cost(self, request: Request, result: object, fetch: Fetch) -> object:
-        """Turn the result of a download that an outage has spoilt into a retry that costs the page
-        no attempt. A request that may not be retried keeps its result.
-        """
-        if isinstance(result, Request):
-            if result.meta.get("retry_times", 0) <= fetch.retries:
-                return result  # some other middleware is dealing with it
-        elif self._may_retry(request, result):
-            result = request.copy()
-            result.meta["skip_dupefilter_once"] = True
-        else:
-            return result
-        result.priority, result.meta["retry_times"] = fetch.priority, fetch.retries
-        if not fetch.retries:
-            del result.meta["retry_times"]
-        return result
-
-    def keep_place(self, retry: Request, fetch: Fetch) -> bool:
-        """Undo Scrapy's demotion, but for the last attempt. Return whether *retry* pauses."""
-        meta = retry.meta
-        if (
-            retry.priority - fetch.priority != self._default_adjust
-            or "priority_adjust" in meta
-            or holds_browser_page(retry)
-        ):
+    def is_error(self, response: Response) -> bool:
+        """Whether the status is one of a failed page: 404 and 410 aside, and not handled."""
+        if response.status < 400 or response.status in GONE_STATUSES or self._filter is None:
             return False
+        try:
+            HttpErrorMiddleware.process_spider_input(self._filter, response)
+        except HttpError:
+            return True
+        return False
+
+    def has_failed(self, request: Request, result: object) -> bool:
+        """Whether what has left the downloader is an error, or Scrapy's retry after one."""
+        if isinstance(result, Request):
+            return bool(result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0))
+        if isinstance(result, Failure):
+            return isinstance(result.value, self._errors)
+        return isinstance(result, Response) and self.is_error(result)
+
+    def may_repeat(self, request: Request, result: object) -> bool:
+        """Whether a failed request may go out again. A POST may only if Scrapy would retry it."""
+        if isinstance(result, Request):
+            return True
+        most = request.meta.get("max_retry_times", self._most)
+        if not self._is_enabled or most == 0 or request.meta.get("dont_retry"):
+            return False
+        is_retried = not isinstance(result, Response) or result.status in self._statuses
+        return is_retried or request.method in ("GET", "HEAD")
+
+    @staticmethod
+    def without_cost(request: Request, result: object, fetch: Fetch) -> Request:
+        """Return a retry that costs the page no attempt."""
+        retry = result if isinstance(result, Request) else request.copy()
+        retry.priority, fetch.keeps_attempt = fetch.priority, True
+        retry.meta.update(skip_dupefilter_once=True, retry_times=fetch.retries)
+        if not fetch.retries:
+            del retry.meta["retry_times"]
+        return retry
+
+    def has_own_priority(self, retry: Request, fetch: Fetch) -> bool:
+        is_default = retry.priority - fetch.priority == self._default_adjust
+        return not is_default or "priority_adjust" in retry.meta
+
+    def keep_place(self, retry: Request, fetch: Fetch) -> None:
+        """Undo Scrapy's demotion, but for the last attempt."""
+        meta = retry.meta
+        if self.has_own_priority(retry, fetch):
+            return
         most = meta.get("max_retry_times")
         if meta["retry_times"] < (self._most if most is None else most):
             retry.priority = fetch.priority
-        return True
-
-    def _may_retry(self, request: Request, result: object) -> bool:
-        if isinstance(result, Response) and not self.is_retried(result.status):
-            return False
-        if isinstance(result, Failure) and isinstance(result.value, IgnoreRequest | CloseSpider):
-            return False
-        most = request.meta.get("max_retry_times", self._most)
-        return self._is_enabled and most != 0 and not request.meta.get("dont_retry")

@@ -50,6 +50,9 @@ class Sorter(Protocol):
     def takes_instead(self, ticket: int) -> bool:
         """A paused ticket will get no download in this run. Return whether it can do without."""
 
+    def ended(self, ticket: int) -> None:
+        """A ticket is neither waiting nor in progress any more."""
+
 
 class Shard:
     """A part of a crawl, or all of it unless workers share it.
@@ -97,6 +100,8 @@ class Shard:
         """
         page, frontier = link.page, self.frontier
         router = self._router if self.flags[page] & FOREIGN else None
+        if how.flags & TOO_DEEP and request.dont_filter:  # only this shard sees its source's depth
+            router = None
         # This shard fetched a lost page before a crash, and only it expects that page's links.
         must_stay = is_urgent or (router is not None and self.flags[page] & LOST)
         encoded = None if must_stay else self.requests.encode(request)
@@ -145,6 +150,13 @@ class Shard:
             self._close(done)
         else:
             self.frontier.skip()
+
+    def leave_for_next_run(self, ticket: int) -> None:
+        """Leave a paused, saved request out of this run."""
+        self.frontier.discard(ticket)
+        self.frontier.skip()
+        if self.sorter:
+            self.sorter.ended(ticket)
 
     def put_back(self, visit: Visit, request: Request) -> None:
         self.frontier.put_back(visit)

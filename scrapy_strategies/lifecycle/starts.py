@@ -10,6 +10,7 @@ from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
+from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.backlog import Backlog
 
 MOST_WAITING = 10_000
@@ -52,6 +53,8 @@ class StartReader:
                 elif not self._read % _OUTPUTS_BETWEEN_PAUSES:
                     await sleep(0)  # the engine does not pause while the downloader is full
                 self._in_spider = True
+        except BudgetSpent:
+            self.has_run = True
         except Exception:
             self.has_run = True
             raise

@@ -14,18 +14,11 @@ from typing import Any
 from lxml import etree
 from scrapy.http import Response
 
-from scrapy_strategies.graph.kinds import address_of
+from scrapy_strategies.graph.kinds import address_of, url_shape
 
 _DIGITS = re.compile(r"\d+")
 _MANY = object()
 _JSON_START = re.compile(rb"\s*[\[{]").match
-
-
-def url_shape(url: str) -> str:
-    """Return what the URLs of one kind of page share, such as ``products/2?colour``."""
-    _, segments, pairs = address_of(url)
-    folder = _DIGITS.sub("0", segments[0]) if len(segments) > 1 else ""
-    return f"{folder}/{len(segments)}?{pairs[0].partition('=')[0] if pairs else ''}"
 
 
 def _look_of(anchor: Any) -> tuple[object, ...]:

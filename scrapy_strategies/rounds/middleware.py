@@ -13,10 +13,11 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.utils.defer import ensure_awaitable
 
+from scrapy_strategies.lifecycle.retries import GONE_STATUSES
 from scrapy_strategies.rounds.clues import needs_download
 from scrapy_strategies.rounds.history import HAS_RESPONSE
 from scrapy_strategies.rounds.responses import CLASSES, MOST_BYTES, SavedResponses
-from scrapy_strategies.rounds.results import GONE_STATUSES, Attempt
+from scrapy_strategies.rounds.results import Attempt
 from scrapy_strategies.urls import public_url
 
 logger = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ else:
 MOST_BYTES = 8 << 20
 CLASSES = Response, TextResponse, HtmlResponse, XmlResponse, JsonResponse
 
-_LEVEL = 3
+_LEVEL = 6
 # A group's dictionary is made of its 4th to 6th pages, so that tiny sites get none.
 _PAGES_WITHOUT, _SAMPLES, _SAMPLE_BYTES = 3, 3, 64 << 10
 # It is made anew after so many rounds, to follow a redesign.

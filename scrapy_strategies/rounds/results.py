@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scrapy.http import Response
 
 from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.retries import GONE_STATUSES
 from scrapy_strategies.rounds.clues import IS_HINTED, IS_LINKED, IS_SAMPLED, LinkReader
 from scrapy_strategies.rounds.forecast import MOVE_WEIGHT
 from scrapy_strategies.rounds.history import (
@@ -29,7 +30,6 @@ from scrapy_strategies.rounds.scores import record_visit
 from scrapy_strategies.rounds.shard import ShardRound
 from scrapy_strategies.rounds.tables import OUTCOMES, RESPONSES
 
-GONE_STATUSES = 404, 410
 #: The values of the table OUTCOMES.
 FAILED, GONE = b"failed", b"gone"
 #: A 404 is saved only when it has come this often in a row, since many last for one night.

@@ -13,12 +13,12 @@ from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider
 from scrapy.utils.asyncio import create_looping_call
 
-from scrapy_strategies.compat.downloader import Downloads, add_last_middleware
+from scrapy_strategies.compat.downloader import add_last_middleware, downloads_of
 from scrapy_strategies.compat.engine import before_pipelines_close, expect_items, is_aborting, wake
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.lifecycle.exactness import PATIENCE_SECONDS
 from scrapy_strategies.lifecycle.exports import path_for
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
-from scrapy_strategies.lifecycle.holdups import PATIENCE_SECONDS
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.links import callback_name
 from scrapy_strategies.lifecycle.plan import Plan
@@ -71,7 +71,7 @@ class RunningRound:
         crawler = plan.crawler
         path = options.changes and path_for("STRATEGY_CHANGES", options.changes, plan.spider)
         self._report = Report(plan, store, rounds, path or None)
-        self._downloads = Downloads(crawler)
+        self._downloads = downloads_of(crawler)
         self._items = PlainItems(options.ignore_fields)
         self._attempts: dict[Fetch, Attempt] = {}
         self._is_accepted = options.accept_round == rounds.labels[-1]
@@ -79,7 +79,10 @@ class RunningRound:
         self._progress_at = monotonic()
         self._ticks = create_looping_call(self._tick)
         middleware = SavedResponseMiddleware(crawler, SavedResponses(store), self._attempt_of)
-        add_last_middleware(crawler, middleware)
+        if not add_last_middleware(crawler, middleware):
+            raise StrategyError(
+                "STRATEGY_ROUND needs a DOWNLOADER that runs downloader middlewares."
+            )
         before_pipelines_close(crawler, self._close)
         crawler.signals.connect(self._on_opened, signals.spider_opened)
         crawler.signals.connect(self._on_item, signals.item_scraped)
@@ -193,6 +196,8 @@ class RunningRound:
 
     def _on_item(self, item: Any, response: object) -> None:
         fetch = self._fetches.of_result(response)
+        if fetch and fetch.is_cut_short:  # the item may lack its files
+            return
         try:
             fields = self._items.fields(item)
             stored = StoredItem(bytes(8), self._rounds.number, 0, type(item).__name__, "", fields)
@@ -261,7 +266,8 @@ class RunningRound:
         self._tick()
         totals, state = self._totals(), ending.failure or reason
         evidence = None
-        if state == ROUND_FAILED or (self._has_failed(totals) and state in ENDS):
+        is_over = state in (*ENDS, "host_unavailable")
+        if state == ROUND_FAILED or (is_over and self._has_failed(totals)):
             state = ROUND_FAILED
             ending.fail_at_end(state)
             logger.error("%s", alarm.explain(totals, self._rounds.labels[-1]))

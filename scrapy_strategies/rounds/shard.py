@@ -9,9 +9,9 @@ from zlib import crc32
 import numpy as np
 
 from scrapy_strategies.graph.graph import Graph
+from scrapy_strategies.graph.kinds import url_shape
 from scrapy_strategies.graph.records import Link
 from scrapy_strategies.graph.state import State, edit, view
-from scrapy_strategies.rounds.cards import url_shape
 from scrapy_strategies.rounds.clues import IS_RETRY, IS_START, Clues
 from scrapy_strategies.rounds.history import (
     GAVE,

@@ -34,7 +34,7 @@ from scrapy_strategies.rounds.tally import Tally
 DOWNLOAD, SAVED_LIST, DEFERRED, REVISIT, SAVED = range(5)
 
 # Revisits go after all that the spider may give a priority to, in the order of their scores.
-_REVISIT_PRIORITY, _SAMPLE_PRIORITY = -1e9, 1e300
+_REVISIT_PRIORITY = -1e9
 _TICKETS_AT_ONCE = 256
 # The last revisits wait for the saved responses, whose links may have a better use for the budget.
 _KEPT_BACK_SHARE = 0.5
@@ -197,10 +197,8 @@ class Sorter:
             return False
         count = min(math.ceil(count * self._share), len(tickets))
         for ticket in random.sample(tickets.tolist(), count):
-            frontier.pause(ticket)
-            frontier.tickets.priority[ticket] = _SAMPLE_PRIORITY
             self.round.bits[ticket] |= IS_SAMPLED
-            frontier.unpause(ticket)
+            frontier.hasten(ticket)
         return True
 
     def _can_be_saved(self, ticket: int, row: int, *, is_last_resort: bool = False) -> bool:

@@ -10,6 +10,9 @@ end
 for _, shard in ipairs(redis.call('HKEYS', figures)) do
   if not tonumber(shard) then redis.call('HDEL', figures, shard) end
 end
+for _, name in ipairs(redis.call('HKEYS', about)) do
+  if string.sub(name, 1, 8) == 'allowed:' then redis.call('HDEL', about, name) end
+end
 redis.call('HSET', rounds, ARGV[1], ARGV[2])
 redis.call('HDEL', about, 'seeded', 'finished', 'starts', 'downloads', 'earlier_downloads')
 redis.call('HSET', about, 'round', ARGV[1])

@@ -13,7 +13,7 @@ PATIENCE_SECONDS, SHORT_PATIENCE_SECONDS = 20.0, 1.0
 BARRIER_NOTICE_SECONDS = 15.0
 
 
-class Holdups:
+class Exactness:
     """Tells when the order has to give way, and when its barrier is costing much time."""
 
     def __init__(self) -> None:

@@ -76,6 +76,9 @@ class Slots:
         host.refused = True
         return False
 
+    def is_busy(self, name: str) -> bool:
+        return name in self._hosts and self._hosts[name].out > 0
+
     def handed_out(self, name: str, request: Request) -> None:
         host = self._hosts.get(name)
         if host is None:

@@ -1,0 +1,1 @@
+"""When a host may be asked: its download slot, its speed, and whether it is serving."""
