@@ -94,7 +94,7 @@ def garbled_site(seed):
 async def test_garbled_links_redirects_headers_cookies_and_sitemaps(web, nights, seed, tmp_path):
     web.pages, nights.spider = garbled_site(seed), Everything
     nights.order = ["ItemsFirst", "Importance", "Opic"][seed % 3]
-    nights.settings |= {"STRATEGY_HOST_PATIENCE": 0.2, "STRATEGY_SITE": "domain"}
+    nights.settings |= {"STRATEGY_HOST_PATIENCE": 0, "STRATEGY_SITE": "domain"}
     nights.settings["STRATEGY_PAGE_EXPORT"] = tmp_path / "pages.csv"
     stock = await crawl(web, STOCK, Everything)
     for revisit in None, 0.5:

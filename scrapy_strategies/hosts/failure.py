@@ -34,6 +34,9 @@ class FailedDownload:
     retry_after: float
     #: Hands the result on. It is told whether the host was at fault, and how long the page pauses.
     settle: Callable[[bool, float], None]
+    #: Whether Scrapy has not retried it yet, and whether it would not retry it any more.
+    is_first_attempt: bool
+    is_last_attempt: bool
     #: It may be sent again without costing an attempt.
     is_repeatable: bool = True
     #: It is a retry that the user has given a priority, and so takes its turn at once.

@@ -37,6 +37,10 @@ def _section(url: str, callback: object) -> object:
     return url_shape(url), getattr(callback, "__name__", None)
 
 
+def _page(fetch: Fetch) -> tuple[int, int]:
+    return id(fetch.shard), fetch.visit.page
+
+
 class HostGate:
     """Only a slot that has had a failure has a ``Host``, so a healthy crawl pays little."""
 
@@ -110,7 +114,7 @@ class HostGate:
             troubled.note_failure(fetch)
             fetch.is_being_judged = True
             if troubled.has_run_out and troubled.host.is_given_up:
-                self._unavailable.add((id(fetch.shard), fetch.visit.page))
+                self._unavailable.add(_page(fetch))
             troubled.host.failed(failure, is_probe=is_probe)
         else:
             if fetch.status_received and not self._is_left_to_others(fetch, result):
@@ -159,7 +163,8 @@ class HostGate:
             fetch.shard.frontier.tickets.note_answer(fetch.slot)
         self._last_served[fetch.slot] = now, request.url, request.callback
         if troubled:
-            troubled.host.served(_section(request.url, request.callback), fetch.sent_at, now)
+            section = _section(request.url, request.callback)
+            troubled.host.served(_page(fetch), section, fetch.sent_at, now)
 
     @staticmethod
     def _is_left_to_others(fetch: Fetch, result: object) -> bool:
@@ -178,7 +183,7 @@ class HostGate:
         section = _section(request.url, request.callback)
         served_at, url, callback = self._last_served.get(fetch.slot, (-math.inf, "", None))
         return FailedDownload(
-            (id(fetch.shard), fetch.visit.page),
+            _page(fetch),
             section,
             status,
             f"HTTP {status}" if status else fetch.error_name or type(cause).__name__,
@@ -186,9 +191,11 @@ class HostGate:
             monotonic(),
             fetch.retry_after,
             partial(self._settle, fetch, request, result, hand_on),
-            self._retries.may_repeat(request, result),
-            isinstance(result, Request) and self._retries.has_own_priority(result, fetch),
-            is_suspect(fetch.shard.frontier.graph, fetch.visit.page),
+            is_first_attempt=not fetch.retries,
+            is_last_attempt=not isinstance(result, Request),
+            is_repeatable=self._retries.may_repeat(request, result),
+            is_due=isinstance(result, Request) and self._retries.has_own_priority(result, fetch),
+            is_suspect=is_suspect(fetch.shard.frontier.graph, fetch.visit.page),
             has_served_sibling=served_at > fetch.sent_at and _section(url, callback) == section,
         )
 
@@ -206,7 +213,7 @@ class HostGate:
         if pause > self._patience and fetch.retry_after:
             pause = math.inf if fetch.shard.starts else 0.0
             if pause:
-                self._unavailable.add((id(fetch.shard), fetch.visit.page))
+                self._unavailable.add(_page(fetch))
         fetch.pause, fetch.is_being_judged = pause, False
         hand_on(result)
 

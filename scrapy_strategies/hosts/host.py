@@ -22,7 +22,8 @@ IN_A_ROW, MOST_IN_A_ROW = 3, 24
 LONE_PATIENCE_SECONDS = 30.0
 #: How long a failure waits for the host's next request, and an alarm for its probe.
 EVIDENCE_SECONDS = 2.0
-_MOST_FREE_429S = 10
+#: How often a page goes out again for free: under a rate limit, and where failures come and go.
+_FREE_WHEN_LIMITED, _FREE_WHEN_UNSTEADY = 10, 4
 # A failed page that is the last of many gets Scrapy's attempts, with these pauses.
 _LAST_PAGE_PAUSES = 0.5, 4.0
 
@@ -73,11 +74,14 @@ class Host:
         self._undecided: list[FailedDownload] = []
         self._in_a_row: dict[object, FailedDownload] = {}
         self._threshold = IN_A_ROW
-        self._has_obeyed = False
+        self._has_obeyed = self._has_had_trial = False
         self._pace = Pace()
         self._pages_at_fault: dict[object, tuple[float, ...]] = {}
         self._section_faults = Counter[object]()
-        self._free_429s = Counter[object]()
+        #: The pages that have failed and not been served since, with their free attempts so far.
+        self._failing: dict[object, int] = {}
+        #: Pages that have failed and were served later, less those that have run out of attempts.
+        self._recoveries = 0
 
     def can_start(self, now: float) -> bool:
         return self.alarm.wants_probe if self.alarm else now >= self._next_turn
@@ -104,7 +108,8 @@ class Host:
         if self.alarm:
             self.alarm.is_probing = False
 
-    def served(self, section: object, sent_at: float, now: float) -> None:
+    def served(self, page: object, section: object, sent_at: float, now: float) -> None:
+        self._recoveries += self._failing.pop(page, None) is not None
         self._in_a_row.clear()
         self._section_faults.pop(section, None)
         self._pace.answered(sent_at, now, is_limited=False)
@@ -122,6 +127,8 @@ class Host:
     def failed(self, failure: FailedDownload, *, is_probe: bool) -> None:
         now, alarm = failure.failed_at, self.alarm
         is_evidence = self._is_evidence(failure)
+        if self._around.has_answered():
+            self._failing.setdefault(failure.page, 0)
         if failure.status == 429 and (is_evidence or self._pace.is_limiting):
             self._pace.answered(failure.sent_at, now, is_limited=True)
         if not (is_evidence or alarm or self._in_a_row):
@@ -173,18 +180,34 @@ class Host:
     def _blame_page(self, failure: FailedDownload) -> None:
         if failure in self._undecided:
             self._undecided.remove(failure)
-        is_bad_section = self._section_faults[failure.section] >= IN_A_ROW
+        free = self._free_attempts(failure)
         if failure.served_since and not failure.has_served_sibling:
             self._section_faults[failure.section] += 1
-        if failure.status == 429 and self._pace.is_limiting and not is_bad_section:
-            self._free_429s[failure.page] += 1
-            if self._free_429s[failure.page] <= _MOST_FREE_429S and not self.is_given_up:
-                failure.settle(failure.is_repeatable, failure.retry_after)
-                return
+        if self._failing.get(failure.page, free) < free:
+            self._failing[failure.page] += 1
+            failure.settle(True, failure.retry_after)
+            return
+        self._recoveries -= failure.is_last_attempt and failure.may_pass
         pause, *later = self._pages_at_fault.get(failure.page) or (0.0,)
         if self._around.has_answered():
             self._pages_at_fault[failure.page] = tuple(later)
         failure.settle(False, max(pause, failure.retry_after * (not self.is_given_up)))
+
+    def _free_attempts(self, failure: FailedDownload) -> int:
+        """On some hosts a failure amid successes says little about its page."""
+        is_broken = failure.is_suspect or self._section_faults[failure.section] >= IN_A_ROW
+        if is_broken or self.is_given_up or not (failure.is_repeatable and failure.may_pass):
+            return 0
+        if failure.status == 429 and self._pace.is_limiting:
+            return _FREE_WHEN_LIMITED
+        if not failure.is_last_attempt:
+            return 0
+        if self._recoveries > 0:
+            return _FREE_WHEN_UNSTEADY
+        # Scrapy does not retry a 521, so only a free attempt can show that such failures pass.
+        is_trial = failure.is_first_attempt and not self._has_had_trial
+        self._has_had_trial |= is_trial
+        return int(is_trial)
 
     def _blame_host(self) -> None:
         while self._undecided:
