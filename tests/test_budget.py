@@ -76,8 +76,7 @@ async def test_files_stop_at_the_budget_and_their_page_is_not_done(web, tmp_path
     first = await crawl(web, "Opic", TenFiles, settings | {"STRATEGY_BUDGET": 200})
     assert (len(first.fetched), first.stats["finish_reason"]) == (200, "budget_reached")
     second = await crawl(web, "Opic", TenFiles, settings)
-    whole = {item["page"] for item in first.items + second.items if len(item["files"]) == 10}
-    assert len(whole) == 41
+    assert [len(item["files"]) for item in first.items + second.items] == [10] * 41
 
 
 @pytest.mark.parametrize("where", ["start", "generator", "coroutine"])

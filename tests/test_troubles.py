@@ -1,5 +1,6 @@
 """Hosts that misbehave, beside stock Scrapy, on a simulated clock."""
 
+import asyncio
 import random
 from collections import Counter
 
@@ -165,3 +166,51 @@ def test_retry_after_holds_its_page_while_the_host_serves_others():
 def test_a_lone_page_is_waited_for_briefly_and_not_after_a_403(status, least, most):
     (run,) = simulate([shop(30, away(1e9, status, 4), spider="Offsets", per_list=1)])
     assert least <= run["seconds"] <= most
+
+
+class Unhurried(FromSitemap):
+    async def start(self):
+        for sku in range(1, 31):
+            await asyncio.sleep(3)
+            yield scrapy.Request(f"{HOME}p/{sku}", self.product)
+
+
+@pytest.mark.parametrize("trouble", [bad([5], 500), bad([5], 503, retry_after=3600)])
+def test_one_bad_page_of_a_host_that_is_seldom_asked(trouble):
+    (run,) = simulate([shop(30, trouble, job="job") | {"spider": f"{__name__}.Unhurried"}])
+    assert (len(run["items"]), run["reason"]) == (29, "finished")
+    assert paths(run).count("p/5") <= 8
+
+
+def test_a_barred_section_does_not_hide_other_pages_from_every_run():
+    crawl = shop(400, bad([*range(20, 100), *range(110, 401)], 403), job="job")
+    first, second = simulate([crawl, crawl])
+    assert sorted(first["items"] + second["items"]) == [*range(1, 20), *range(100, 110)]
+
+
+class LoggingIn(FromSitemap):
+    async def start(self):
+        yield scrapy.Request(HOME + "login", self.form, dont_filter=True, priority=1)
+
+    def form(self, response):
+        yield scrapy.Request(HOME + "session", self.account, method="POST", dont_filter=True)
+
+    def account(self, response):
+        return (scrapy.Request(f"{HOME}p/{sku}", self.product) for sku in range(1, 21))
+
+
+@pytest.mark.parametrize("trouble", [away(0.05, 503, 0), away(12, 503, 1), bad([], 500)])
+def test_saved_requests_wait_for_a_login_that_meets_an_outage(trouble):
+    crawl = shop(20, job="job", pages={"login": {}, "session": {}})
+    crawl["spider"] = f"{__name__}.LoggingIn"
+    is_broken = trouble["kind"] == "bad_pages"
+    first, second = simulate(
+        [
+            crawl | {"settings": {"STRATEGY_BUDGET": 8}},
+            crawl | {"troubles": [trouble | {"paths": ["login"]} if is_broken else trouble]},
+        ]
+    )
+    assert sorted(first["items"] + second["items"]) == [*range(1, 21)]
+    assert len(second["requests"]) < 28
+    if not is_broken:
+        assert all(path.startswith("p/") for path in paths(second)[-14:])

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import DropItem
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.http import Response
 from scrapy.http.request import _active_crawler
@@ -217,6 +218,32 @@ def before_pipelines_close(crawler: Crawler, callback: Callable[[str], Awaitable
             await close_scraper()
 
     engine.close_spider_async, engine.scraper.close_spider_async = note_reason, call_back_and_close
+
+
+def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> None:
+    """Drop an item as it leaves the pipelines, if *cause* names one for its response."""
+    scraper: Any = crawler.engine.scraper
+    start = known_method(scraper, "start_itemproc_async", is_async=True)
+    process = getattr(scraper.itemproc, "process_item_async", None)
+    if process is None:  # an ITEM_PROCESSOR of the user's own
+        return
+    starting: list[object] = [None]
+
+    async def note_response(item: Any, *, response: object) -> None:
+        starting[0] = response
+        await start(item, response=response)
+
+    async def process_or_drop(item: Any) -> Any:
+        response, starting[0] = starting[0], None  # nothing is awaited between the two
+        item = await process(item)
+        if message := cause(response):
+            raise DropItem(message)
+        return item
+
+    scraper.start_itemproc_async, scraper.itemproc.process_item_async = (
+        note_response,
+        process_or_drop,
+    )
 
 
 def expect_items(crawler: Crawler) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
@@ -56,12 +57,12 @@ class HostGate:
         self._probes: set[Fetch] = set()
         #: For each slot with requests on their way: when it last served, and what.
         self._last_served: dict[str, tuple[float, str, object]] = {}
-        #: The pages that this run has been served, and those that it has lost to absent hosts.
-        self._served = 0
+        #: How many pages each slot has served in this run, and the pages lost to absent hosts.
+        self._served = Counter[str]()
         self._unavailable: set[tuple[int, int]] = set()
         self._timer: CallLaterResult | None = None
         # With one request at a time, the best one waits in the downloader, to keep the order exact.
-        gate = self._is_serving if downloads.concurrency == 1 else self._can_start
+        gate = self.is_serving if downloads.concurrency == 1 else self._can_start
         self._best_of = methodcaller("peek", gate)
         downloads.around_transfer(self._transfer, plan.ending.crash)
         plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
@@ -109,7 +110,9 @@ class HostGate:
         failure = self._failure(fetch, request, result, hand_on)
         if failure is not None:
             if troubled is None:
-                troubled = TroubledSlot(slot, self._plan, self._job, self._slots, self._changed)
+                troubled = TroubledSlot(
+                    slot, self._plan, self._job, self._slots, self._served, self._changed
+                )
                 self._troubled[slot] = troubled
             troubled.note_failure(fetch)
             fetch.is_being_judged = True
@@ -134,7 +137,7 @@ class HostGate:
         if self._timer:
             self._timer.cancel()
 
-    def _is_serving(self, slot: str) -> bool:
+    def is_serving(self, slot: str) -> bool:
         return slot not in self._troubled or self._troubled[slot].host.can_start(monotonic())
 
     def _can_start(self, slot: str) -> bool:
@@ -158,7 +161,7 @@ class HostGate:
 
     def _note_served(self, fetch: Fetch, request: Request, troubled: TroubledSlot | None) -> None:
         now = monotonic()
-        self._served += 1
+        self._served[fetch.slot] += 1
         if fetch.slot not in self._last_served:
             fetch.shard.frontier.tickets.note_answer(fetch.slot)
         self._last_served[fetch.slot] = now, request.url, request.callback
@@ -261,5 +264,6 @@ class HostGate:
         self._timer = call_later(seconds, wake, self._plan.crawler)
 
     def _on_idle(self) -> None:
-        if len(self._unavailable) > self._served and not self._plan.ending.failure:
+        is_mostly_left = self._unavailable and len(self._unavailable) > self._served.total()
+        if is_mostly_left and not self._plan.ending.failure:
             raise CloseSpider(HOST_UNAVAILABLE, error=True)

@@ -46,7 +46,7 @@ class Surroundings(Protocol):
 
     def came_back(self, seconds: float) -> None: ...
 
-    def gave_up(self, cause: str, seconds: float, *, is_told_to: bool) -> None: ...
+    def gave_up(self, last: FailedDownload, seconds: float, *, is_told_to: bool) -> None: ...
 
 
 @dataclass
@@ -77,6 +77,10 @@ class Host:
         self._has_obeyed = self._has_had_trial = False
         self._pace = Pace()
         self._pages_at_fault: dict[object, tuple[float, ...]] = {}
+        #: The pages of the last outage. It was a real one if they are served now.
+        self._excused: set[object] = set()
+        #: The pages that have got a Retry-After beyond the patience since the host last served.
+        self._turned_away: set[object] = set()
         self._section_faults = Counter[object]()
         #: The pages that have failed and not been served since, with their free attempts so far.
         self._failing: dict[object, int] = {}
@@ -111,6 +115,7 @@ class Host:
     def served(self, page: object, section: object, sent_at: float, now: float) -> None:
         self._recoveries += self._failing.pop(page, None) is not None
         self._in_a_row.clear()
+        self._turned_away.clear()
         self._section_faults.pop(section, None)
         self._pace.answered(sent_at, now, is_limited=False)
         self.is_given_up = False
@@ -118,6 +123,9 @@ class Host:
         if alarm and (sent_at >= alarm.began or alarm.failed_probes == 0):
             self._end_alarm(alarm, now)
             enough = 1
+        if page in self._excused:
+            self._excused.clear()
+            self._threshold = IN_A_ROW
         for failure in list(self._undecided):
             failure.served_since += sent_at >= failure.failed_at
             failure.has_served_sibling |= section == failure.section
@@ -126,6 +134,8 @@ class Host:
 
     def failed(self, failure: FailedDownload, *, is_probe: bool) -> None:
         now, alarm = failure.failed_at, self.alarm
+        if failure.page in self._excused and not (alarm or self._pace.is_limiting):
+            self._pages_at_fault.setdefault(failure.page, ())
         is_evidence = self._is_evidence(failure)
         if self._around.has_answered():
             self._failing.setdefault(failure.page, 0)
@@ -263,7 +273,9 @@ class Host:
 
     def _judge_without_probe(self, alarm: Alarm, now: float) -> None:
         """Only the pages that have failed are left, so they will have to be the probes."""
-        if self._is_worth_waiting(alarm):
+        if self._recoveries > 0 and alarm.last.may_pass and not alarm.last.retry_after:
+            self._blame_host()  # failures here come and go, so the first probe need not wait
+        elif self._is_worth_waiting(alarm):
             self._wait(alarm, now, alarm.last.sent_at)
         else:
             self.alarm = None
@@ -279,10 +291,21 @@ class Host:
         if len(alarm.pages) < IN_A_ROW and not last.retry_after:
             patience = min(patience, LONE_PATIENCE_SECONDS)
         deadline, is_told_to = alarm.began + patience, last.retry_after > self._patience
-        if is_told_to or last_sent_at >= deadline:
+        if is_told_to:
+            self._turned_away |= alarm.pages
+            is_one_page = len(self._turned_away) == 1
+        else:
+            is_one_page = len(alarm.pages) == 1 and self._around.has_waiting_pages()
+        is_over = is_told_to or last_sent_at >= deadline
+        if is_over and is_one_page:  # which does not speak for its host
+            self._end_alarm(alarm, now)
+            self._in_a_row.clear()
+            self._blame_pages()
+            return
+        if is_over:
             self.alarm, self.is_given_up = None, True
             self._pages_at_fault.update(dict.fromkeys(alarm.pages, ()))
-            self._around.gave_up(last.name, now - alarm.began, is_told_to=is_told_to)
+            self._around.gave_up(last, now - alarm.began, is_told_to=is_told_to)
             self._blame_host()
             self._in_a_row.clear()
             return
@@ -299,12 +322,11 @@ class Host:
 
     def _end_alarm(self, alarm: Alarm, now: float) -> None:
         self.alarm, self.not_before = None, 0.0
+        self._threshold = min(2 * self._threshold, MOST_IN_A_ROW)
         if alarm.failed_probes >= IN_A_ROW:
-            self._threshold = IN_A_ROW
             self._pace.forget_measure()
-        else:
-            self._threshold = min(2 * self._threshold, MOST_IN_A_ROW)
         if alarm.is_away:
+            self._excused = alarm.pages
             self._around.came_back(now - alarm.began)
         elif now - alarm.began >= alarm.last.retry_after > 0:  # the wait may be what has helped
             self._blame_host()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from time import monotonic
 
@@ -15,6 +15,7 @@ from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.graph.graph import FAILED
 from scrapy_strategies.graph.state import view
+from scrapy_strategies.hosts.failure import FailedDownload
 from scrapy_strategies.hosts.host import Host
 from scrapy_strategies.hosts.slots import Slots
 from scrapy_strategies.lifecycle.fetch import Fetch
@@ -32,9 +33,15 @@ class TroubledSlot:
     """The ``Surroundings`` of a ``Host``. Call ``update`` after anything that changes the host."""
 
     def __init__(
-        self, name: str, plan: Plan, job: Job, slots: Slots, changed: Callable[[TroubledSlot], None]
+        self,
+        name: str,
+        plan: Plan,
+        job: Job,
+        slots: Slots,
+        served: Counter[str],
+        changed: Callable[[TroubledSlot], None],
     ) -> None:
-        self.name = name
+        self.name, self._served = name, served
         self._plan, self._job, self._slots, self._changed = plan, job, slots, changed
         self.host = Host(self, plan.options.host_patience)
         #: It gets no more requests in this run; or its pages are failing after all the patience.
@@ -83,6 +90,8 @@ class TroubledSlot:
 
     def choose_probe(self) -> bool:
         """Pages that are broken tend to be found together, so take the farthest from them."""
+        if self._job.is_logging_in:  # the other pages wait for the login
+            return False
         best = max(self._candidates(), key=lambda each: each[0], default=None)
         if best is not None:
             best[1].hasten(best[2])
@@ -127,18 +136,20 @@ class TroubledSlot:
         self._show_as_held(None)
         logger.info("%s is back after %.0f s.", self.name, seconds)
 
-    def gave_up(self, cause: str, seconds: float, *, is_told_to: bool) -> None:
+    def gave_up(self, last: FailedDownload, seconds: float, *, is_told_to: bool) -> None:
         self._show_as_held(None)
         is_saved = self._job.home.starts is not None
         # If all its pages have been tried, they may be what is broken, and must be able to fail.
         has_untried = any(score > 0 for score, *_ in self._candidates())
         self.has_run_out = is_saved
-        self.is_unavailable = is_saved and (is_told_to or has_untried)
+        # A large broken or barred section must not hide the pages behind it from every run.
+        is_stuck = not self._served[self.name] and (last.status == 500 or not last.may_pass)
+        self.is_unavailable = is_saved and (is_told_to or (has_untried and not is_stuck))
         logger.warning(
             "Giving up on %s after %.0f s (%s%s). %s STRATEGY_HOST_PATIENCE sets how long to wait.",
             self.name,
             seconds,
-            cause,
+            last.name,
             ", with a longer Retry-After than the patience" * is_told_to,
             "Its pages stay in the job for the next run."
             if self.is_unavailable

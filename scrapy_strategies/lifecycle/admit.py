@@ -169,7 +169,8 @@ class Admitter:
             takes_turns = page == source.visit.page and request.dont_filter
 
         slot = self._slot_of(request, host)
-        is_paused = pause > 0 and not holds_browser_page(request)
+        is_login = self._logins.includes(request, source, is_start)
+        is_paused = pause > 0 and not (is_login or holds_browser_page(request))
         place = slot, *_priority_and_depth(request)
         how = Placement(*place, flags, takes_turns, is_paused, filtered, source is None)
         link = Link(page, request.url, source.visit if source else None)
@@ -179,7 +180,6 @@ class Admitter:
             describe(link, request, source, finds_text=frontier.reads_link_texts)
         if source and source.sitemap_entries:
             source.sitemap_entries.pop(request.url, None)
-        is_login = self._logins.includes(request, source, is_start)
         ticket = shard.queue(link, request, how, is_login)
         if is_login:
             self._logins.add(ticket)

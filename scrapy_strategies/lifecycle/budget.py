@@ -8,6 +8,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.compat.downloader import add_last_middleware
+from scrapy_strategies.compat.engine import drop_items_if
 from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job
@@ -30,6 +31,8 @@ class Budget:
         self._has_refused = False
         self._is_middleware = add_last_middleware(plan.crawler, self)
         plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
+        if self._limit is not None and job.home.starts is not None:
+            drop_items_if(plan.crawler, self._may_lack_files)
 
     @property
     def is_spent(self) -> bool:
@@ -69,6 +72,11 @@ class Budget:
             for fetch in self._fetches.values():
                 fetch.is_cut_short |= fetch.result is not None
         return BudgetSpent("STRATEGY_BUDGET is spent")
+
+    def _may_lack_files(self, response: object) -> str:
+        fetch = self._fetches.of_result(response)
+        is_cut_short = fetch is not None and fetch.is_cut_short
+        return "STRATEGY_BUDGET is spent, so its page is left for the next run" * is_cut_short
 
     def _on_idle(self) -> None:
         if self._has_refused and not self._plan.ending.failure:

@@ -165,7 +165,9 @@ class Dispatcher:
                 return job.home, 0
         for shard in job.shards:
             if shard.urgent and may_download:
-                return shard, shard.urgent.popleft()
+                slot = shard.frontier.slot_of(shard.urgent[0])
+                if not job.is_logging_in or self._hosts.is_serving(slot):
+                    return shard, shard.urgent.popleft()
         if self.logins.holds_back():
             self._wake_in(0.05)
             return job.home, 0

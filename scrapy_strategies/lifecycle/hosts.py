@@ -24,6 +24,9 @@ class Hosts(Protocol):
     def best_ticket(self, starts: StartReader) -> tuple[Shard, int]:
         """Return the best ticket whose host can be asked now, or 0."""
 
+    def is_serving(self, slot: str) -> bool:
+        """Whether the slot's host may be asked now."""
+
     def handed_out(self, fetch: Fetch, request: Request) -> None: ...
 
     def downloaded(

@@ -31,8 +31,8 @@ class Logins:
 
     Under Scrapy, a start request runs again on a resume if it has ``dont_filter``, and goes first
     if it outranks the saved ones. Such a request is taken for a login, and so is each redirect,
-    form or unfiltered request that follows from it. They stay in this process, which may need
-    more of the login than its cookies.
+    retry, form or unfiltered request that follows from it. They stay in this process, which may
+    need more of the login than its cookies.
     """
 
     def __init__(self, plan: Plan, job: Job, starts: StartReader, fetches: Fetches) -> None:
@@ -57,8 +57,8 @@ class Logins:
             return is_start and request.dont_filter and request.priority >= self._least_priority
         if not self.is_step(source):
             return False
-        if source.outcome.replaced:
-            return source.outcome.status > 0  # a retry takes its turn like any other
+        if source.outcome.replaced:  # a redirect; or a retry, until saved requests have begun
+            return source.outcome.status > 0 or self._job.is_logging_in
         return request.dont_filter or request.method != "GET"
 
     def is_step(self, fetch: Fetch) -> bool:
@@ -81,7 +81,7 @@ class Logins:
         self._deadline = self._deadline or monotonic() + MOST_SECONDS
         is_inline = not starts.finished and self._downloads.active() > 0
         # Nothing else has been handed out, so any request in progress is part of the login.
-        is_running = self._fetches or is_inline or starts.is_flowing()
+        is_running = self._fetches or job.home.urgent or is_inline or starts.is_flowing()
         job.is_logging_in = bool(is_running) and monotonic() < self._deadline
         return job.is_logging_in
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from scrapy_strategies.rounds.tally import Totals
 # All of an item that a comparison needs, so that millions fit in memory.
 _ENTRY = np.dtype(
     [
-        *((name, "u8") for name in ("key", "identity", "digest", "page")),
+        *((name, "u8") for name in ("key", "identity", "kind", "digest", "page")),
         *((name, "u2") for name in ("downloaded_in", "missing_since", "callback")),
     ]
 )
 Entries = NDArray[Any]
+# Beside a page that has emptied, so many missing items may be the work of a captcha.
+_MANY_MISSING, _MANY_MISSING_SHARE = 10, 0.1
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Changes:
         self._given = given = np.fromiter(self._entries(GIVEN), _ENTRY)
         reported = np.fromiter(self._entries(REPORTED), _ENTRY)
 
+        _follow_new_classes(reported, given)
         # After a change of the key or the ignored fields, several rows can be one item.
         reported = reported[
             np.lexsort((-reported["downloaded_in"].astype(int), reported["identity"]))
@@ -84,12 +88,14 @@ class Changes:
             item = StoredItem.of(data)
             identity = values = digest(compared(item.fields, ignored))
             id_ = [item.fields.get(name) for name in key_fields]
+            kind = 0
             if any(each is not None for each in id_):
-                identity = digest([item.kind, id_])
+                kind = _kind(item.kind)
+                identity = digest(id_) ^ kind
                 self.with_key += table == GIVEN
             callback = self._callbacks.setdefault(item.callback, len(self._callbacks))
             key_number, page = int.from_bytes(key), int.from_bytes(item.page)
-            yield key_number, identity, values, page, *item[1:3], callback
+            yield key_number, identity, kind, values, page, *item[1:3], callback
 
     def _newest(self, given: Entries, reported: Entries) -> Entries:
         """Return one entry for each item. Of equally new ones, keep the one that was reported."""
@@ -119,7 +125,11 @@ class Changes:
             return is_gone
         # A round without any item proves nothing, as when its start URL has the date in it.
         is_whole = evidence.is_whole and len(given) > 0
+        is_first_night = ~is_gone & ~(missing["missing_since"] > 0)
+        many = max(_MANY_MISSING, _MANY_MISSING_SHARE * len(given))
+        is_doubted = evidence.totals["emptied"] > 0 and is_first_night.sum() > many
         is_removed: NDArray[np.bool_] = (is_gone | is_whole) & ~has_failed
+        is_removed &= ~(is_first_night & is_doubted)
         return is_removed & ~self._may_have_moved(missing)
 
     def _may_have_moved(self, missing: Entries) -> NDArray[np.bool_]:
@@ -152,6 +162,25 @@ class Changes:
     def _names(self, callbacks: Entries) -> set[str]:
         names = list(self._callbacks)
         return {names[each] for each in np.unique(callbacks).tolist()}
+
+
+@cache
+def _kind(class_name: str) -> int:
+    """A product and a review can have the same key, so the item's class is part of its identity."""
+    return digest(class_name)
+
+
+def _follow_new_classes(reported: Entries, given: Entries) -> None:
+    """If a class is no longer given, its items live on in new ones that have their keys."""
+    is_left = (reported["kind"] != 0) & ~np.isin(reported["kind"], given["kind"])
+    if not is_left.any():
+        return
+    for kind in np.unique(given["kind"][given["kind"] != 0]):
+        renamed = reported["identity"] ^ reported["kind"] ^ kind
+        lives_on = is_left & np.isin(renamed, given["identity"])
+        lives_on &= ~np.isin(renamed, reported["identity"])
+        reported["identity"][lives_on] = renamed[lives_on]
+        is_left &= ~lives_on
 
 
 def _is_first(values: Entries) -> NDArray[np.bool_]:

@@ -105,6 +105,7 @@ class RunningRound:
                 bits = bits & ~IS_RETRY | IS_RETRY * is_retry
             else:
                 lastmod, card, bits = attempt.links.read(request.url)
+                card = attempt.card_for_link(card)
             if request.dont_filter and not is_retry:  # the links alone may not show this step
                 attempt.shard.history.flags[attempt.row] |= LEADS_ON
         values = values_hint(request, self._options.ignore_fields)
@@ -196,8 +197,6 @@ class RunningRound:
 
     def _on_item(self, item: Any, response: object) -> None:
         fetch = self._fetches.of_result(response)
-        if fetch and fetch.is_cut_short:  # the item may lack its files
-            return
         try:
             fields = self._items.fields(item)
             stored = StoredItem(bytes(8), self._rounds.number, 0, type(item).__name__, "", fields)
@@ -267,12 +266,14 @@ class RunningRound:
         totals, state = self._totals(), ending.failure or reason
         evidence = None
         is_over = state in (*ENDS, "host_unavailable")
-        if state == ROUND_FAILED or (is_over and self._has_failed(totals)):
+        is_whole = state in ENDS and not (totals.uncovered or totals["active"])
+        giving = self._rounds.last_ended.giving
+        has_dwindled = is_whole and not self._is_accepted and alarm.has_dwindled(totals, giving)
+        if state == ROUND_FAILED or has_dwindled or (is_over and self._has_failed(totals)):
             state = ROUND_FAILED
             ending.fail_at_end(state)
-            logger.error("%s", alarm.explain(totals, self._rounds.labels[-1]))
+            logger.error("%s", alarm.explain(totals, self._rounds.labels[-1], giving))
         elif not self._has_failed(totals):
-            is_whole = state in ENDS and not (totals.uncovered or totals["active"])
             evidence = Evidence(self._rounds.number, totals, is_whole, self._is_accepted, set())
         try:
             summary = await self._report.write(self._figures(totals, state), evidence)
