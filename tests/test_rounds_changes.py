@@ -180,7 +180,8 @@ async def test_a_block_of_empty_pages_at_the_start_is_no_failure(web, nights):
     await nights.next()
     shop.instead = {f"p/{sku}": CAPTCHA for sku in range(1, 61)}
     result = await nights.next()
-    assert (result.reason, result.changes) == ("finished", [("removed", n) for n in range(1, 61)])
+    assert (result.reason, result.changes) == ("finished", [])
+    assert (await nights.next()).changes == [("removed", n) for n in range(1, 61)]
 
 
 @ensureDeferred

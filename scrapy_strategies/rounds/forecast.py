@@ -24,6 +24,8 @@ _PRIOR_HITS, _PRIOR_MOVES = 4 * MOVE_WEIGHT, 5 * MOVE_WEIGHT
 _LIKELY = 0.5
 #: Lists that need more of the budget than this compete with the other pages.
 LISTS_SHARE = 0.9
+# The same during a wave of changes that no hint shows, as after a new template.
+_LISTS_SHARE_IN_A_WAVE, _WAVE_SHARE, _LEAST_WAVE = 0.3, 0.4, 3
 # Even then, about this share goes to the lists nearest the start, such as a login and its steps.
 _NEAREST_SHARE, _LEAST_NEAREST = 0.1, 4
 
@@ -74,7 +76,7 @@ class Forecast:
             precision = self._precision[sort][groups]
             is_believed = precision >= np.minimum(share, _LIKELY)
             chance = np.maximum(chance, has_moved * is_believed * precision)
-            scores *= 1 + has_moved * (1 - share)
+            scores *= 1 + has_moved * (1 - share) * precision / _LIKELY
         return scores + 1000 * chance, chance > 0
 
     def spare_lists(self, budget: float, since: int) -> int:
@@ -96,7 +98,8 @@ class Forecast:
         if is_behind:
             fits = is_list.sum() + for_new <= budget
         else:
-            fits = is_asked.sum() <= budget or is_list.sum() + needed <= LISTS_SHARE * budget
+            share = _LISTS_SHARE_IN_A_WAVE if self._is_in_a_wave(since) else LISTS_SHARE
+            fits = is_asked.sum() <= budget or is_list.sum() + needed <= share * budget
         if fits:
             return 0
         scores = np.where(can_be_saved, self._scores, -np.inf)
@@ -105,6 +108,17 @@ class Forecast:
         history.set_flag(IS_SPARED, is_list, True)
         history.set_flag(IS_SPARED, chosen, False)
         return int(np.count_nonzero(~is_list[chosen]) + budget / 20)
+
+    def _is_in_a_wave(self, since: int) -> bool:
+        """Whether many of the last round's revisits have found a change that had no hint."""
+        history, visits = self._history, self._history.visits
+        last_visit = history.values(visits.last_visit)
+        is_revisit = (last_visit >= since) & (history.values(visits.last_gap) > 0)
+        is_revisit &= (history.values(visits.gave_items) > 0) & ~history.having(IS_LIST)
+        for hits in history.hits:
+            is_revisit &= history.values(hits) < MOVE_WEIGHT
+        changed = np.count_nonzero(is_revisit & (history.values(visits.last_change) == last_visit))
+        return bool(changed >= max(_LEAST_WAVE, _WAVE_SHARE * np.count_nonzero(is_revisit)))
 
     def _nearest(self, is_list: NDArray[np.bool_], budget: float) -> NDArray[np.bool_]:
         most = min(max(_NEAREST_SHARE * budget, _LEAST_NEAREST), budget / 2)

@@ -110,7 +110,8 @@ def record(attempt: Attempt) -> None:
         _count_for_alarm(attempt, is_lost and not is_gone, is_visit and not is_gone)
         is_first = flags & (IS_LIST | LEADS_ON) or not flags & HAS_RESPONSE
         shard.count("lists_and_new", bool(is_first))
-    if is_lost and not has_failed and (flags & IS_LIST or not is_gone):
+    is_expected = (is_gone or shard.bits[ticket] & IS_HINTED) and not flags & IS_LIST
+    if is_lost and not (has_failed or is_expected):
         shard.count("emptied")
     if is_lost or (outcome.replaced and flags & GAVE):
         shard.history.flags[attempt.row] |= GIVES_NO_MORE
