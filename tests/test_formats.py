@@ -12,6 +12,8 @@ from pytest_twisted import ensureDeferred
 
 from scrapy_strategies import StrategyError
 from scrapy_strategies.checkpoint.directory import read_directory
+from tests.nights import by_sku
+from tests.shop import Shop
 from tests.spiders import Counting, Versioned
 from tests.support import ROOT, crawl, every_order, scrapy
 from tests.web import Page, graph, name, redirect
@@ -25,9 +27,9 @@ def format_1(web, tmp_path):
     return {"JOBDIR": shutil.copytree(FIXTURES / "job-format-1", tmp_path / "job")}
 
 
-def restore(cluster, file):
+def restore(redis_server, file):
     for command in json.loads((FIXTURES / file).read_text()):
-        cluster.redis.client.execute_command(*map(b64decode, command))
+        redis_server.client.execute_command(*map(b64decode, command))
 
 
 def query(job, statement):
@@ -67,7 +69,7 @@ async def test_the_first_round_of_a_job_of_format_1_finds_its_pages_again(web, f
 
 
 def test_a_shared_job_of_format_1_opens_whole(cluster, web):
-    restore(cluster, "redis-format-1.json")
+    restore(cluster.redis, "redis-format-1.json")
     web.pages = graph("A>b/B C; b/B>c/D A; C>c/D b/E; c/D>F")
     cluster.start(order="Importance")
     cluster.finish()
@@ -115,8 +117,24 @@ async def test_a_job_of_format_2_keeps_its_visits_and_has_no_saved_responses(web
 
 
 def test_a_shared_job_of_format_2_opens_whole(cluster, web):
-    restore(cluster, "redis-format-2.json")
+    restore(cluster.redis, "redis-format-2.json")
     web.pages = site_of_format_2(F=2)
     cluster.start(order="ItemsFirst", spider="versioned")
     cluster.finish()
     check_the_rest_of_the_round(web, cluster.pages(), "A")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@ensureDeferred
+async def test_a_job_of_format_3_opens_whole(web, nights, request, shared):
+    if shared:
+        nights.share(redis_server := request.getfixturevalue("redis_server"))
+        restore(redis_server, "redis-format-3.json")
+    else:
+        shutil.copytree(FIXTURES / "job-format-3", nights.job)
+    shop, nights.label = Shop(web, 12, per_list=4), 2
+    rest = await nights.again(revisit=0)
+    assert (by_sku(rest.items), rest.events) == (by_sku(shop.items()), [])
+    assert all(page.startswith("list/") for page in rest.fetched)
+    shop.reprice(7)
+    assert (await nights.next(revisit=0)).changes == [("changed", 7)]

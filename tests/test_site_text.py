@@ -76,6 +76,7 @@ def garbled_site(seed):
             return Page(body=f"<urlset>{''.join(entries)}</urlset>")
         names = "Set-Cookie", "Retry-After", "Date", "Last-Modified", "Expires"
         headers = {name: in_header(garble(rng)) for name in names}
+        headers["Set-Cookie"] = headers["Set-Cookie"][:150]  # the server must take them all back
         if not (path.isascii() and path.isdigit() and len(path) < 3):
             return Page(headers=headers)
         starts = ["", "/", "/p/", "/p?a=", "/p/7?page=", "http://", "http://site.test"]
