@@ -182,6 +182,28 @@ def test_one_bad_page_of_a_host_that_is_seldom_asked(trouble):
     assert paths(run).count("p/5") <= 8
 
 
+class Skipping(FromSitemap):
+    async def start(self):
+        yield self.request(1)
+
+    def request(self, sku):
+        return scrapy.Request(f"{HOME}p/{sku}", self.step, errback=self.skip, meta={"sku": sku})
+
+    def step(self, response):
+        yield from self.product(response)
+        if response.meta["sku"] < 12:
+            yield self.request(response.meta["sku"] + 1)
+
+    def skip(self, failure):
+        yield self.request(failure.request.meta["sku"] + 1)
+
+
+def test_an_errback_carries_a_chain_past_a_page_with_a_long_retry_after():
+    crawl = shop(12, bad([5], 503, retry_after=3600), job="job")
+    ours, stock = beside_stock(crawl | {"spider": f"{__name__}.Skipping"})
+    assert (ours["items"], len(ours["items"])) == (stock["items"], 11)
+
+
 def test_a_barred_section_does_not_hide_other_pages_from_every_run():
     crawl = shop(400, bad([*range(20, 100), *range(110, 401)], 403), job="job")
     first, second = simulate([crawl, crawl])

@@ -214,7 +214,9 @@ class HostGate:
         if is_hosts_fault and not is_aborting(self._plan.crawler):
             result = self._retries.without_cost(request, result, fetch)
         if pause > self._patience and fetch.retry_after:
-            pause = math.inf if fetch.shard.starts else 0.0
+            # An errback may be what carries the crawl past one bad page.
+            can_wait = fetch.shard.starts and (is_hosts_fault or not request.errback)
+            pause = math.inf if can_wait else 0.0
             if pause:
                 self._unavailable.add(_page(fetch))
         fetch.pause, fetch.is_being_judged = pause, False
