@@ -131,7 +131,8 @@ async def test_a_failed_page_whose_request_cannot_be_saved(web, tmp_path):
 @pytest.mark.parametrize("where", REASONS)
 def test_workers_keep_failed_pages_for_the_next_run(cluster, web, where):
     web.pages = broken_site(where)
-    cluster.start_together(2, spider="unwell", STRATEGY_SHARD_BY="url", **SETTINGS)
+    settings = SETTINGS | {"STRATEGY_HOST_PATIENCE": 0}  # a worker may have no other page to try
+    cluster.start_together(2, spider="unwell", STRATEGY_SHARD_BY="url", **settings)
     assert [worker.wait(60) for worker in cluster.workers] == [0, 0]
     assert web.fetched().count("list1") == (2 if where == "status" else 1)
     status = json.loads(cluster.command("status", "--json").stdout)

@@ -220,13 +220,16 @@ def before_pipelines_close(crawler: Crawler, callback: Callable[[str], Awaitable
     engine.close_spider_async, engine.scraper.close_spider_async = note_reason, call_back_and_close
 
 
-def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> None:
-    """Drop an item as it leaves the pipelines, if *cause* names one for its response."""
+def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> bool:
+    """Drop an item as it leaves the pipelines, if *cause* names one for its response.
+
+    Return whether that is possible.
+    """
     scraper: Any = crawler.engine.scraper
     start = known_method(scraper, "start_itemproc_async", is_async=True)
     process = getattr(scraper.itemproc, "process_item_async", None)
     if process is None:  # an ITEM_PROCESSOR of the user's own
-        return
+        return False
     starting: list[object] = [None]
 
     async def note_response(item: Any, *, response: object) -> None:
@@ -235,8 +238,11 @@ def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> None:
 
     async def process_or_drop(item: Any) -> Any:
         response, starting[0] = starting[0], None  # nothing is awaited between the two
-        item = await process(item)
-        if message := cause(response):
+        try:
+            item = await process(item)
+        finally:  # a pipeline may drop the item itself, for want of its files
+            message = cause(response)
+        if message:
             raise DropItem(message)
         return item
 
@@ -244,6 +250,7 @@ def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> None:
         note_response,
         process_or_drop,
     )
+    return True
 
 
 def expect_items(crawler: Crawler) -> None:

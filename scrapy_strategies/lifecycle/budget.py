@@ -31,8 +31,10 @@ class Budget:
         self._has_refused = False
         self._is_middleware = add_last_middleware(plan.crawler, self)
         plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
-        if self._limit is not None and job.home.starts is not None:
-            drop_items_if(plan.crawler, self._may_lack_files)
+        #: The fetches whose items were in the pipelines, if any, when a download was refused.
+        self._may_lack_files: set[Fetch] = set()
+        is_resumable = self._limit is not None and job.home.starts is not None
+        self._sees_items = is_resumable and drop_items_if(plan.crawler, self._cause_to_drop)
 
     @property
     def is_spent(self) -> bool:
@@ -70,13 +72,18 @@ class Budget:
         if not is_scheduled:
             # Pages can share a file, so any of those in a callback or a pipeline may need this.
             for fetch in self._fetches.values():
-                fetch.is_cut_short |= fetch.result is not None
+                if fetch.has_links and self._sees_items:
+                    self._may_lack_files.add(fetch)
+                else:
+                    fetch.is_cut_short |= fetch.result is not None
         return BudgetSpent("STRATEGY_BUDGET is spent")
 
-    def _may_lack_files(self, response: object) -> str:
+    def _cause_to_drop(self, response: object) -> str:
         fetch = self._fetches.of_result(response)
-        is_cut_short = fetch is not None and fetch.is_cut_short
-        return "STRATEGY_BUDGET is spent, so its page is left for the next run" * is_cut_short
+        if fetch is None or not (fetch.is_cut_short or fetch in self._may_lack_files):
+            return ""
+        fetch.is_cut_short = True
+        return "STRATEGY_BUDGET is spent, so its page is left for the next run"
 
     def _on_idle(self) -> None:
         if self._has_refused and not self._plan.ending.failure:

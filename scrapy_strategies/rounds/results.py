@@ -9,7 +9,7 @@ from scrapy.http import Response
 
 from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.lifecycle.retries import GONE_STATUSES
-from scrapy_strategies.rounds.clues import IS_HINTED, IS_LINKED, IS_SAMPLED, LinkReader, hint
+from scrapy_strategies.rounds.clues import IS_HINTED, IS_LINKED, IS_SAMPLED, LinkReader
 from scrapy_strategies.rounds.forecast import MOVE_WEIGHT
 from scrapy_strategies.rounds.history import (
     GAVE,
@@ -75,12 +75,6 @@ class Attempt:
     @property
     def page_id(self) -> bytes:
         return self.shard.graph.index.key(self.fetch.visit.page)[:8]
-
-    def card_for_link(self, card: int) -> int:
-        """A product's variants and tabs tend to change with it, so they share in its hints."""
-        lastmod, _, own_card, _, bits = self.shard.clues(self.fetch.visit.ticket)
-        is_product = (lastmod or own_card) and (self.fetch.outcome.items or bits & GAVE_ITEMS)
-        return hint((card, own_card, lastmod)) if is_product else card
 
     @property
     def is_visit(self) -> bool:

@@ -105,7 +105,6 @@ class RunningRound:
                 bits = bits & ~IS_RETRY | IS_RETRY * is_retry
             else:
                 lastmod, card, bits = attempt.links.read(request.url)
-                card = attempt.card_for_link(card)
             if request.dont_filter and not is_retry:  # the links alone may not show this step
                 attempt.shard.history.flags[attempt.row] |= LEADS_ON
         values = values_hint(request, self._options.ignore_fields)

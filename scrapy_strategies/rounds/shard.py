@@ -15,6 +15,7 @@ from scrapy_strategies.graph.state import State, edit, view
 from scrapy_strategies.rounds.clues import IS_RETRY, IS_START, Clues
 from scrapy_strategies.rounds.history import (
     GAVE,
+    GAVE_ITEMS,
     HINTS,
     IS_REPEATED,
     LEADS_ON,
@@ -117,6 +118,8 @@ class ShardRound:
         if link.source and link.source.outcome and link.source.outcome.items:
             self.wants_card[link.page] = True
         self._compare_hints(ticket, row)
+        if link.source and self.bits[link.source.ticket] & GAVE_ITEMS:
+            self.moved[ticket] |= self.moved[link.source.ticket]  # its variants change with it
         return row
 
     def replace_card(self, page: int, card: int) -> None:
