@@ -73,6 +73,8 @@ class Shop:
             return self.product_page(int(last))
         if kind == "sitemap.xml":
             return self.sitemap()
+        if kind == "picture":
+            return Page(body=last)
         if kind == "all":
             return as_json({"rows": self.items()})
         if kind == "rows":
@@ -214,6 +216,18 @@ class EveryLink(Lists):
     def parse(self, response):
         yield from self.product(response)
         yield from response.follow_all(css="a")
+
+
+class Awaiting(FromSitemap):
+    """Gives an item only with its picture, which it downloads as a media pipeline would."""
+
+    name = "shop_awaiting"
+
+    async def product(self, response):
+        for item in super().product(response):
+            request = scrapy.Request(f"{HOME}picture/{item['sku']}")
+            if (await self.crawler.engine.download_async(request)).status == 200:
+                yield item
 
 
 SHAPES = [

@@ -35,7 +35,7 @@ def test_an_outage_or_a_rate_limit_loses_nothing(name):
     crawl = (WAITING_HELPS | BUCKETS)[name]
     (run,) = simulate([crawl])
     assert run["items"] == [*range(1, crawl["size"] + 1)]
-    assert len(run["requests"]) < 1.25 * crawl["size"] + 75
+    assert len(run["requests"]) < (3.5 if "file" in name else 1.25) * crawl["size"] + 75
 
 
 @pytest.mark.parametrize("name", WAITING_IS_USELESS)
@@ -204,10 +204,35 @@ def test_an_errback_carries_a_chain_past_a_page_with_a_long_retry_after():
     assert (ours["items"], len(ours["items"])) == (stock["items"], 11)
 
 
-def test_a_barred_section_does_not_hide_other_pages_from_every_run():
-    crawl = shop(400, bad([*range(20, 100), *range(110, 401)], 403), job="job")
-    first, second = simulate([crawl, crawl])
-    assert sorted(first["items"] + second["items"]) == [*range(1, 20), *range(100, 110)]
+@pytest.mark.parametrize(("status", "runs"), [(403, 2), (503, 3)])
+def test_a_broken_section_does_not_hide_other_pages_from_every_run(status, runs):
+    crawl = shop(400, bad([*range(20, 100), *range(110, 401)], status), job="job")
+    items = [item for run in simulate([crawl] * runs) for item in run["items"]]
+    assert sorted(items) == [*range(1, 20), *range(100, 110)]
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+def test_a_bad_last_page_is_not_taken_for_an_outage(concurrency):
+    settings = {"CONCURRENT_REQUESTS": concurrency}
+    (run,) = simulate([shop(17, bad([17], 503), order="BreadthFirst", settings=settings)])
+    assert (paths(run).count("p/17"), run["stats"].get("strategy/hosts_held")) == (3, None)
+
+
+@pytest.mark.parametrize(("status", "broken"), [(500, 10), (403, 10), (500, 1), (403, 1)])
+def test_broken_files_hold_up_no_others(status, broken):
+    trouble = bad([], status) | {"paths": [f"picture/{n}" for n in range(1, 301, broken)]}
+    ours, stock = beside_stock(shop(300, trouble, spider="Awaiting"))
+    assert ours["items"] == stock["items"]
+    assert ours["last_item"] <= 1.3 * stock["last_item"]
+    assert len(ours["requests"]) <= 1.1 * len(stock["requests"])
+
+
+def test_files_under_a_rate_limit_or_from_a_host_that_stays_away():
+    limited, gone = simulate(
+        [shop(60, each, spider="Awaiting") for each in (bucket(5, 5), away(1e9, 503, 70))]
+    )
+    assert (len(limited["items"]), gone["reason"]) == (60, "finished")
+    assert gone["seconds"] < 150
 
 
 class LoggingIn(FromSitemap):

@@ -25,6 +25,12 @@ WAITING_HELPS = {
     "A chain of 30 pages, 503 for 10 s": shop(30, away(10, 503, 4), spider="Offsets", per_list=1),
     "A cursor by POST, refused for 10 s": shop(30, away(10, 0, 4), spider="Cursor", per_list=1),
     **{f"{status} for 15 s": shop(300, away(15, status, 20)) for status in (521, 522, 403)},
+    **{
+        f"A file for each item, {status or 'refused'} for 15 s": shop(
+            100, away(15, status, 110), spider="Awaiting"
+        )
+        for status in (503, 521, 403, 0)
+    },
     "503 for 100 s": shop(300, away(100, 503, 20)),
 }
 BUCKETS = {

@@ -37,6 +37,7 @@ class SharedJob:
         self._server = joined.server
         self._worker = worker
         self._joined = joined
+        self.is_saved = True
         self.is_resumed = self.is_logging_in = joined.is_resumed
         self._codec = PlainCodec(plan.spider)
         self._threads = Threads(2)

@@ -151,6 +151,17 @@ def _shortest_delay(slot: Any) -> float:
     return float(slot.delay * max(0.0, 1 - slot.jitter))
 
 
+def around_unscheduled(crawler: Crawler, wrapper: Wrapper) -> None:
+    """Let *wrapper* make each download of a file or an awaited request, with all its retries."""
+    engine: Any = crawler.engine
+    download = known_method(engine, "download_async", is_async=True)
+
+    async def wrapped(request: Request) -> Response:
+        return await wrapper(request, download)
+
+    engine.download_async = wrapped
+
+
 def add_last_middleware(crawler: Crawler, middleware: object) -> bool:
     """Add a downloader middleware after all others, unless the downloader has none."""
     manager = getattr(crawler.engine.downloader, "middleware", None)

@@ -45,13 +45,22 @@ class FailedDownload:
     is_suspect: bool = False
     #: How many requests the host has served that were sent after this one had failed.
     served_since: int = 0
-    #: The host served a page of the same section while this one was on its way.
+    #: The host served a page of the same section while this one was waiting or on its way.
     has_served_sibling: bool = False
 
     @property
     def may_pass(self) -> bool:
-        """Whether waiting may help even if this is the only page that fails, unlike with a 403."""
-        return self.status in (0, 408, 429) or self.status >= 500
+        return may_pass(self.status)
+
+
+def may_pass(status: int) -> bool:
+    """Whether waiting may help even if only one page fails, unlike with a 403. 0 is no response."""
+    return status in (0, 408, 429) or status >= 500
+
+
+def is_hosts_status(status: int) -> bool:
+    """Whether a host that is away, or has banned us, would answer like this."""
+    return status == 403 or may_pass(status)
 
 
 def is_suspect(graph: Graph, page: int) -> bool:

@@ -15,7 +15,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import CallLaterResult, call_later, sleep
 from twisted.python.failure import Failure
 
-from scrapy_strategies.compat.downloader import Download, downloads_of
+from scrapy_strategies.compat.downloader import Download, around_unscheduled, downloads_of
 from scrapy_strategies.compat.engine import is_aborting, wake
 from scrapy_strategies.frontier.tickets import UNSAVED
 from scrapy_strategies.graph.kinds import url_shape
@@ -23,10 +23,10 @@ from scrapy_strategies.hosts.failure import FailedDownload, is_suspect, retry_af
 from scrapy_strategies.hosts.slots import Slots
 from scrapy_strategies.hosts.slow import SlowHosts
 from scrapy_strategies.hosts.surroundings import TroubledSlot
+from scrapy_strategies.hosts.unscheduled import UnscheduledDownloads
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
 
@@ -49,14 +49,15 @@ class HostGate:
         self._plan, self._job, self._fetches = plan, job, fetches
         self._patience = plan.options.host_patience
         self._downloads = downloads = downloads_of(plan.crawler)
-        self._retries = Retries(plan.crawler)
+        self._retries = plan.retries
+        self._unscheduled = UnscheduledDownloads(plan, downloads.slot_of)
         self._slots = Slots(downloads, self._release)
         self._slow = SlowHosts(downloads.concurrency, self._release)
         self._troubled: dict[str, TroubledSlot] = {}
         self._with_alarm: set[str] = set()
         self._probes: set[Fetch] = set()
-        #: For each slot with requests on their way: when it last served, and what.
-        self._last_served: dict[str, tuple[float, str, object]] = {}
+        #: For each slot with pages that wait or are on their way: what it has served last.
+        self._last_served: dict[str, tuple[str, object]] = {}
         #: How many pages each slot has served in this run, and the pages lost to absent hosts.
         self._served = Counter[str]()
         self._unavailable: set[tuple[int, int]] = set()
@@ -65,6 +66,8 @@ class HostGate:
         gate = self.is_serving if downloads.concurrency == 1 else self._can_start
         self._best_of = methodcaller("peek", gate)
         downloads.around_transfer(self._transfer, plan.ending.crash)
+        if self._patience:
+            around_unscheduled(plan.crawler, self._unscheduled.download)
         plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
 
     @property
@@ -127,7 +130,8 @@ class HostGate:
             hand_on(result)
         if troubled:
             troubled.update()
-        if not self._slots.is_busy(slot):
+        graph = fetch.shard.frontier.graph
+        if not (self._slots.is_busy(slot) or graph.waiting[graph.site[fetch.visit.page]]):
             self._last_served.pop(slot, None)
 
     def close(self) -> None:
@@ -160,14 +164,15 @@ class HostGate:
         return True
 
     def _note_served(self, fetch: Fetch, request: Request, troubled: TroubledSlot | None) -> None:
-        now = monotonic()
-        self._served[fetch.slot] += 1
         if fetch.slot not in self._last_served:
             fetch.shard.frontier.tickets.note_answer(fetch.slot)
-        self._last_served[fetch.slot] = now, request.url, request.callback
+        self._served[fetch.slot] += 1
+        self._last_served[fetch.slot] = request.url, request.callback
+        if self._unscheduled.outages:
+            self._unscheduled.served(fetch.slot, fetch.sent_at)
         if troubled:
             section = _section(request.url, request.callback)
-            troubled.host.served(_page(fetch), section, fetch.sent_at, now)
+            troubled.host.served(_page(fetch), section, fetch.sent_at, monotonic())
 
     @staticmethod
     def _is_left_to_others(fetch: Fetch, result: object) -> bool:
@@ -184,7 +189,7 @@ class HostGate:
             return None  # waiting renews no login
         cause = result.value if isinstance(result, Failure) else None
         section = _section(request.url, request.callback)
-        served_at, url, callback = self._last_served.get(fetch.slot, (-math.inf, "", None))
+        last_served = self._last_served.get(fetch.slot)
         return FailedDownload(
             _page(fetch),
             section,
@@ -199,7 +204,7 @@ class HostGate:
             is_repeatable=self._retries.may_repeat(request, result),
             is_due=isinstance(result, Request) and self._retries.has_own_priority(result, fetch),
             is_suspect=is_suspect(fetch.shard.frontier.graph, fetch.visit.page),
-            has_served_sibling=served_at > fetch.sent_at and _section(url, callback) == section,
+            has_served_sibling=last_served is not None and _section(*last_served) == section,
         )
 
     def _settle(
@@ -228,7 +233,7 @@ class HostGate:
         if self._with_alarm:
             await self._obey_retry_after(fetch.slot if fetch else self._downloads.slot_of(request))
         if fetch is None:
-            return await download(request)
+            return await self._unscheduled.transfer(request, download)
         fetch.was_sent, fetch.sent_at = True, monotonic()
         try:
             response = await download(request)

@@ -28,6 +28,14 @@ _FREE_WHEN_LIMITED, _FREE_WHEN_UNSTEADY = 10, 4
 _LAST_PAGE_PAUSES = 0.5, 4.0
 
 
+def pause_after(failed_probes: int) -> float:
+    return min(FIRST_PAUSE_SECONDS * 2.0 ** min(failed_probes, 30), LONGEST_PAUSE_SECONDS)
+
+
+def patience_for(failing_pages: int, patience: float) -> float:
+    return patience if failing_pages >= IN_A_ROW else min(patience, LONE_PATIENCE_SECONDS)
+
+
 class Surroundings(Protocol):
     """What a ``Host`` asks of the crawl."""
 
@@ -232,7 +240,8 @@ class Host:
         for failure in [each for each in self._undecided if each.served_since]:
             self._blame_page(failure)
         suspects = [each for each in self._undecided if self._is_evidence(each)]
-        if len(suspects) == 1 and suspects[0].has_served_sibling:
+        is_last = len(suspects) == 1 and not self._around.has_waiting_pages()
+        if is_last and suspects[0].has_served_sibling:
             self._pages_at_fault[suspects.pop().page] = _LAST_PAGE_PAUSES
         self._in_a_row = {each.page: each for each in suspects}
         if suspects:
@@ -288,8 +297,8 @@ class Host:
 
     def _wait(self, alarm: Alarm, now: float, last_sent_at: float) -> None:
         last, patience = alarm.last, self._patience
-        if len(alarm.pages) < IN_A_ROW and not last.retry_after:
-            patience = min(patience, LONE_PATIENCE_SECONDS)
+        if not last.retry_after:
+            patience = patience_for(len(alarm.pages), patience)
         deadline, is_told_to = alarm.began + patience, last.retry_after > self._patience
         if is_told_to:
             self._turned_away |= alarm.pages
@@ -312,11 +321,9 @@ class Host:
         if not alarm.is_away:
             alarm.is_away = True
             self._around.went_away(last.name)
-        pause = FIRST_PAUSE_SECONDS * 2 ** min(max(alarm.failed_probes - 1, 0), 30)
+        pause = pause_after(max(alarm.failed_probes - 1, 0))
         self.not_before = last.failed_at + last.retry_after
-        alarm.next_probe = max(
-            min(now + min(pause, LONGEST_PAUSE_SECONDS), deadline), self.not_before
-        )
+        alarm.next_probe = max(min(now + pause, deadline), self.not_before)
         alarm.wants_probe = False
         self._blame_host()
 

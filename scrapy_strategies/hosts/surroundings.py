@@ -63,6 +63,8 @@ class TroubledSlot:
         self._changed(self)
 
     def close(self) -> None:
+        if self._served[self.name]:
+            self._failed[-1][0].state.values.get("fruitless_runs", {}).pop(self.name, None)
         if self._timer:
             self._timer.cancel()
         self._show_as_held(None)
@@ -138,12 +140,11 @@ class TroubledSlot:
 
     def gave_up(self, last: FailedDownload, seconds: float, *, is_told_to: bool) -> None:
         self._show_as_held(None)
-        is_saved = self._job.home.starts is not None
+        is_saved = self._job.is_saved
         # If all its pages have been tried, they may be what is broken, and must be able to fail.
         has_untried = any(score > 0 for score, *_ in self._candidates())
         self.has_run_out = is_saved
-        # A large broken or barred section must not hide the pages behind it from every run.
-        is_stuck = not self._served[self.name] and (last.status == 500 or not last.may_pass)
+        is_stuck = self._count_fruitless_run() > (last.may_pass and last.status != 500)
         self.is_unavailable = is_saved and (is_told_to or (has_untried and not is_stuck))
         logger.warning(
             "Giving up on %s after %.0f s (%s%s). %s STRATEGY_HOST_PATIENCE sets how long to wait.",
@@ -155,6 +156,15 @@ class TroubledSlot:
             if self.is_unavailable
             else "Its pages are now tried as under Scrapy.",
         )
+
+    def _count_fruitless_run(self) -> int:
+        """Return how many runs in a row have given up on the host without getting a page.
+
+        What looks like an outage each time may be a broken section, with good pages behind it.
+        """
+        runs: dict[str, int] = self._failed[-1][0].state.values.setdefault("fruitless_runs", {})
+        runs[self.name] = 0 if self._served[self.name] else runs.get(self.name, 0) + 1
+        return runs[self.name]
 
     def _show_as_held(self, cause: str | None) -> None:
         """``status`` reads this."""

@@ -20,7 +20,6 @@ from scrapy_strategies.lifecycle.logins import Logins
 from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.repeats import Repeats
-from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.fields import holds_browser_page
@@ -48,7 +47,7 @@ class Admitter:
         self._repeats = repeats
         self._key_and_host = repeats.keys.key_and_host
         self._delays = delays
-        self._retries = Retries(plan.crawler)
+        self._retries = plan.retries
         self._slot_of = downloads_of(plan.crawler).slot_of
         self._count = counter(plan.crawler)
         self._site_kind = plan.options.site

@@ -33,7 +33,7 @@ class Budget:
         plan.crawler.signals.connect(self._on_idle, signals.spider_idle)
         #: The fetches whose items were in the pipelines, if any, when a download was refused.
         self._may_lack_files: set[Fetch] = set()
-        is_resumable = self._limit is not None and job.home.starts is not None
+        is_resumable = self._limit is not None and job.is_saved
         self._sees_items = is_resumable and drop_items_if(plan.crawler, self._cause_to_drop)
 
     @property
@@ -49,7 +49,8 @@ class Budget:
 
     def downloaded(self, fetch: Fetch, result: object) -> None:
         """Give back the share of a request that came from a cache, or was ignored."""
-        if self._reserved.pop(fetch, True) is None:
+        if fetch in self._reserved:
+            del self._reserved[fetch]
             is_cached = isinstance(result, Response) and "cached" in result.flags
             self._job.count_downloads(-(self._is_middleware or is_cached))
 

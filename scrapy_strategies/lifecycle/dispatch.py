@@ -54,8 +54,7 @@ class Dispatcher:
         self._count = counter(plan.crawler)
         self._wake = partial(wake, plan.crawler)
         self._downloads = downloads_of(plan.crawler)
-        is_saved = job.home.starts is not None
-        self._budget = Budget(plan, job, fetches) if is_saved or plan.options.budget else None
+        self._budget = Budget(plan, job, fetches) if job.is_saved or plan.options.budget else None
         self.fetches, self._hosts = fetches, hosts
         self._is_exact = self._downloads.concurrency == 1
         self._has_barrier = job.home.frontier.strategy.barrier
@@ -75,7 +74,7 @@ class Dispatcher:
             self._budget,
             schedule,
             self._on_progress,
-            is_saved=is_saved,
+            is_saved=job.is_saved,
             round_=round_,
         )
 

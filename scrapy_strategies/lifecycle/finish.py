@@ -18,7 +18,6 @@ from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.logins import asks_for_login
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.reports import LOGIN_REQUIRED, FailureReport
-from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.useful_items import UsefulItems
 
@@ -49,7 +48,7 @@ class Finisher:
         self._budget = budget
         self._schedule = schedule
         self._on_progress = on_progress
-        self._retries = Retries(plan.crawler)
+        self._retries = plan.retries
         self.failures = FailureReport(is_saved)
         self._round = round_
         self._useful_items = UsefulItems(plan, fetches)

@@ -22,6 +22,8 @@ class Job(Protocol):
     #: The shard that takes the requests that no page links to.
     home: Shard
     shards: list[Shard]
+    #: It is in JOBDIR or Redis.
+    is_saved: bool
     #: It has run before, and no other process is working on it.
     is_resumed: bool
     #: Its saved requests wait for a login; see ``Logins``.
@@ -62,6 +64,7 @@ class LocalJob:
     ) -> None:
         """*read* returns the stored state, if an export needs more than is in memory."""
         self._read = read
+        self.is_saved = shard.starts is not None
         self.is_resumed = self.is_logging_in = is_resumed
         self.starts_again_with_cookies = False
         self.after_login: Callable[[], None] | None = None

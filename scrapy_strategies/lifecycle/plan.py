@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from scrapy import Spider
 from scrapy.crawler import Crawler
@@ -12,6 +13,7 @@ from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.ending import Ending
+from scrapy_strategies.lifecycle.retries import Retries
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import Strategy
 
@@ -27,6 +29,10 @@ class Plan:
     prior: Mapping[str, float]
     ending: Ending
     backlog: Backlog
+
+    @cached_property
+    def retries(self) -> Retries:
+        return Retries(self.crawler)
 
     def frontier(self, state: State | None = None, is_new_run: bool = False) -> Frontier:
         return Frontier(self.strategy, self.options, state, self.prior, is_new_run)
