@@ -5,6 +5,7 @@ import random
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from string import ascii_lowercase
@@ -19,13 +20,14 @@ from scrapy_strategies.urls import comparable_url
 
 
 def read_sites(folder):
-    """Read each pair of NAME.links.tsv.gz and NAME.pages.tsv.gz."""
+    """Read each NAME.pages.tsv.gz, or NAME.TASK.pages.tsv.gz, with its NAME.links.tsv.gz."""
     sites = {}
-    for file in sorted(Path(folder).glob("*.links.tsv.gz")):
-        name = file.name.partition(".")[0]
-        web = sites[name] = read_graph(file, with_texts=True)
-        items = dict(read_page_column(file.with_name(f"{name}.pages.tsv.gz"), "items"))
-        web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], dtype=int)
+    for links in sorted(Path(folder).glob("*.links.tsv.gz")):
+        web = read_graph(links, with_texts=True)
+        for file in sorted(links.parent.glob(links.name.partition(".")[0] + ".*pages.tsv.gz")):
+            items = dict(read_page_column(file, "items"))
+            counts = np.array([items.get(comparable_url(url), 0) for url in web.urls], dtype=int)
+            sites[file.name.removesuffix(".pages.tsv.gz")] = replace(web, items=counts)
     return sites
 
 

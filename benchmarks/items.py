@@ -1,7 +1,9 @@
 """Items for each request: ``python -m benchmarks.items FOLDER [PART]... [GRAPH]...``.
 
-FOLDER has a NAME.links.tsv.gz and a NAME.pages.tsv.gz for each site. The parts are simulated,
-together, graphs (which needs graph files), real, shop, workers and million.
+FOLDER has a NAME.links.tsv.gz for each site, with a NAME.pages.tsv.gz or several
+NAME.TASK.pages.tsv.gz. The parts are simulated, together, graphs (which needs graph files), real,
+shop, workers and million; and for rare items rare, rare_real (which needs names of tasks) and
+stopping.
 """
 
 import gc
@@ -9,7 +11,7 @@ import sys
 import tempfile
 import time
 from functools import cache
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -42,49 +44,91 @@ def in_first_fifth(web, pages):
     return int(web.items[list(islice(pages, len(web) // 5))].sum())
 
 
-def replayed(web, strategy):
-    return Replay(web, strategy, Options())
+def to_most_items(web, pages):
+    """Return how many of *pages* it takes to get 90% of the items."""
+    wanted = 0.9 * web.items.sum()
+    totals = accumulate(web.items[page] for page in pages)
+    return next(count for count, total in enumerate(totals, 1) if total >= wanted)
 
 
-def crawled(web, settings, spider="Everything", processes=1, latency=LATENCY, **arguments):
-    """Return the items in the first fifth of the requests that the server gets."""
+def requested(web, settings, spider="Everything", processes=1, latency=LATENCY, **arguments):
+    """Return the pages that the server is asked for."""
     starts = [plain_http(web.urls[page]) for page in web.starts]
     arguments |= {"start_urls": starts, "first": starts[0], "workers": processes}
-    limit = "STRATEGY_BUDGET" if "SCHEDULER" in settings else "CLOSESPIDER_PAGECOUNT"
     with serving_graph(web, latency) as (address, hits):
-        settings = settings | {"BENCH_PROXY": address, limit: len(web) // 5}
+        settings = settings | {"BENCH_PROXY": address}
         job = {"spider": spider, "settings": settings, "arguments": arguments}
         for process in [start("item_spiders", job) for _ in range(processes)]:
             result(process)
-    return in_first_fifth(web, hits)
+    return hits
+
+
+def crawled(web, settings, *args, **kwargs):
+    """Return the items in the first fifth of the requests that the server gets."""
+    limit = "STRATEGY_BUDGET" if "SCHEDULER" in settings else "CLOSESPIDER_PAGECOUNT"
+    return in_first_fifth(web, requested(web, settings | {limit: len(web) // 5}, *args, **kwargs))
+
+
+def simulated_gain(web, measure, concurrency=1):
+    ours, stock = (
+        measure(web, Replay(web, each, Options(), concurrency=concurrency))
+        for each in (ItemsFirst, Stack)
+    )
+    return ours / stock
 
 
 def simulated():
-    def measure(web, strategy):
-        pages = list(replayed(web, strategy))
-        totals = web.items[pages].cumsum()
-        return in_first_fifth(web, pages), totals.searchsorted(0.9 * totals[-1]) + 1
-
-    def gains(web):
-        (items, requests), (stock_items, stock_requests) = (
-            measure(web, strategy) for strategy in (ItemsFirst, Stack)
-        )
-        return items / stock_items, stock_requests / requests
-
     columns = ["Items in the first fifth", "Fewer requests to 90% of the items"]
-    rows = ((name, gains(web)) for name, web in sites().items())
+    rows = (
+        (name, [simulated_gain(web, in_first_fifth), 1 / simulated_gain(web, to_most_items)])
+        for name, web in sites().items()
+    )
     table("Simulated, over Scrapy's default", columns, rows)
+
+
+def rare():
+    rows = (
+        (name, [1 / simulated_gain(web, to_most_items, each) for each in (1, 2, 8)])
+        for name, web in sites().items()
+    )
+    table("Fewer requests to 90% of the items", ["One at a time", "Two", "Eight"], rows)
+
+
+def rare_real():
+    def gains(web):
+        limit = {"CLOSESPIDER_ITEMCOUNT": int(0.9 * web.items.sum()) + 1}
+        hits, stock = (requested(web, each | limit) for each in (ours("ItemsFirst"), STOCK))
+        real = to_most_items(web, stock) / to_most_items(web, hits)
+        return 1 / simulated_gain(web, to_most_items), real
+
+    rows = ((name, gains(sites()[name])) for name in sites() if name in sys.argv[2:])
+    table("Fewer requests to 90% of the items", ["Simulated", "A real CrawlSpider"], rows)
+
+
+def stopping():
+    limits = 50, 100, 200, 500, 1000
+
+    def shares(web):
+        gave = web.items[list(Replay(web, ItemsFirst, Options(), concurrency=8))]
+        at = np.arange(len(gave))
+        since = at - np.maximum.accumulate(np.where(gave > 0, at, -1))
+        ends = [np.append(np.flatnonzero(since >= limit), at[-1])[0] + 1 for limit in limits]
+        return [(gave[:end].sum() / gave.sum(), end / len(gave)) for end in ends]
+
+    results = np.array([shares(web) for web in sites().values()])
+    heading("CLOSESPIDER_PAGECOUNT_NO_ITEM", ["Items, mean", "Items, worst", "Requests, mean"])
+    for limit, (items, requests) in zip(limits, results.transpose(1, 2, 0), strict=True):
+        row(str(limit), [items.mean(), items.min(), requests.mean()], "{:.0%}")
 
 
 def together():
     web = joined(list(sites().values()))
-    items, stock = (in_first_fifth(web, replayed(web, each)) for each in (ItemsFirst, Stack))
     heading("All sites in one crawl", ["Items in the first fifth, over Scrapy's default"])
-    row("Simulated", [items / stock])
+    row("Simulated", [simulated_gain(web, in_first_fifth)])
 
 
 def graphs():
-    files = [Path(each) for each in sys.argv[2:] if each not in PARTS]
+    files = [Path(each) for each in sys.argv[2:] if Path(each).is_file()]
     rows = ((f.name.partition(".")[0], gains_of(read_graph(f), [ItemsFirst])) for f in files)
     if files:
         table("An item on every page", ["Gain over breadth-first"], rows)
@@ -168,7 +212,19 @@ def million():
 
 
 PARTS = {
-    part.__name__: part for part in (simulated, together, graphs, real, shop, workers, million)
+    part.__name__: part
+    for part in (
+        simulated,
+        together,
+        graphs,
+        real,
+        shop,
+        workers,
+        million,
+        rare,
+        rare_real,
+        stopping,
+    )
 }
 
 if __name__ == "__main__":

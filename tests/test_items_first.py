@@ -5,6 +5,7 @@ import logging
 import random
 import re
 from collections import Counter
+from itertools import combinations
 from string import ascii_lowercase
 
 import numpy as np
@@ -14,9 +15,12 @@ from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.replay import Replay
+from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.graph import tally
-from scrapy_strategies.graph.state import State
+from scrapy_strategies.graph.state import State, edit
 from scrapy_strategies.options import Options
+from scrapy_strategies.strategies import features
+from scrapy_strategies.strategies.regression import Regression
 from tests.cluster import Cluster
 from tests.spiders import Follow
 from tests.support import ONE_AT_A_TIME, STOCK, as_web, crawl, random_site, scrapy, strategy_of
@@ -116,6 +120,83 @@ async def test_the_simulator_repeats_a_real_crawl_with_items_and_texts(web, tmp_
     assert replayed == (await crawl(web, "ItemsFirst", Blog, ONE_AT_A_TIME)).fetched
 
 
+def talks(by_text):
+    """600 talks, of which a tenth is on one topic. Either the URL or the link's text says so."""
+    rng = random.Random(3)
+    words = ["".join(rng.choices(ascii_lowercase, k=6)) for _ in range(400)]
+    pages, wanted = {"A": Page(body="".join(f'<a href="/list/{n}">{n}</a>' for n in range(20)))}, []
+    for number in range(20):
+        anchors = []
+        for at in range(number * 30, number * 30 + 30):
+            title = [*rng.sample(words, 2), "Django" if at % 10 == 7 else rng.choice(words)]
+            path = f"talk/{at}" if by_text else f"talk/{title[0]}-{title[1]}{title[2].title()}"
+            anchors.append(f'<a href="/{path}">{" ".join(title) if by_text else "Watch"}</a>')
+            wanted += [path] * (at % 10 == 7)
+        pages[f"list/{number}"] = Page(body="".join(anchors))
+
+    class Topic(Follow):
+        def item(self, response):
+            return super().item(response) if name(response.url) in wanted else None
+
+    return pages, set(wanted), Topic
+
+
+@pytest.mark.parametrize("by_text", [False, True])
+@ensureDeferred
+async def test_it_finds_rare_items_by_their_words_and_names_those(web, tmp_path, caplog, by_text):
+    caplog.set_level(logging.INFO)
+    web.pages, wanted, spider = talks(by_text)
+    settings = {"JOBDIR": tmp_path, "STRATEGY_BUDGET": 150}
+    assert len(wanted.intersection((await crawl(web, "ItemsFirst", spider, settings)).fetched)) > 54
+    assert "Words that raise the chance of an item: django" in caplog.text
+    status = scrapy("strategies", "status", tmp_path).stdout
+    assert "Words that raise the chance of an item: django" in status
+
+
+@ensureDeferred
+async def test_it_learns_the_link_texts_that_another_order_has_saved(web, tmp_path):
+    web.pages, wanted, spider = talks(by_text=True)
+    settings = ONE_AT_A_TIME | {"JOBDIR": tmp_path}
+    await crawl(web, "BreadthFirst", spider, settings | {"STRATEGY_BUDGET": 100})
+    fetched = (await crawl(web, "ItemsFirst", spider, settings | {"STRATEGY_BUDGET": 140})).fetched
+    assert len(wanted.intersection(fetched)) >= 36
+
+
+@ensureDeferred
+async def test_a_job_and_its_exports_replay_the_crawl_with_its_texts(web, tmp_path):
+    web.pages, _, spider = talks(by_text=True)
+    job, graph, table = (tmp_path / each for each in ("job", "graph.tsv", "pages.csv"))
+    settings = {"JOBDIR": job, "STRATEGY_GRAPH_EXPORT": graph, "STRATEGY_PAGE_EXPORT": table}
+    fetched = (await crawl(web, "ItemsFirst", spider, ONE_AT_A_TIME | settings)).fetched
+    order = "strategies", "order", "--scheduler", "scrapy_strategies.ItemsFirstScheduler"
+    for source in ([job], [graph, "--pages", table]):
+        assert [*map(name, scrapy(*order, *source).stdout.split())] == fetched
+
+
+def test_features_beyond_the_named_ones_are_hashed(monkeypatch):
+    monkeypatch.setattr(features, "MOST_WORDS", 0)
+    links = {
+        url("A"): [url(f"talk/{n}-{'django' if n % 10 == 7 else 'kafka'}") for n in range(500)]
+    }
+    graph = as_web(url("A"), links)
+    graph.items = np.array(["django" in each for each in graph.urls], dtype=int)
+    pages = list(Replay(graph, strategy_of("ItemsFirst"), Options()))
+    assert graph.items[pages[:80]].sum() == 50
+
+
+def test_the_regression_finds_the_chances_that_made_its_examples():
+    rng, rows = random.Random(0), State().columns("features")
+    regression, weights = Regression(rows, "item"), [0, -2, -1, 0.5, 1, 2]
+    rows.resize(len(weights))
+    edit(rows.named["first_precision"])[:] = 1
+    examples = list(combinations(range(1, len(weights)), 2))
+    chances = [1 / (1 + np.exp(-weights[a] - weights[b])) for a, b in examples]
+    for at in rng.choices(range(len(examples)), k=20_000):
+        regression.learn(examples[at], rng.random() < chances[at])
+    assert [*map(regression.predict, examples)] == pytest.approx(chances, abs=0.04)
+    assert regression.predict_many(np.array(examples)) == pytest.approx(chances, abs=0.04)
+
+
 def test_importance_decides_where_every_page_gives_an_item():
     start, links = random_site(5, size=400, hosts=3)
     graph = as_web(url(start), {url(page): map(url, each) for page, each in links.items()})
@@ -148,6 +229,9 @@ async def test_the_log_and_status_list_the_kinds(web, tmp_path, caplog):
     )
     assert "?sid" in listed
     assert not re.search("|".join(secrets), listed + json.dumps(report["kinds"]))
+    shown = [word for word, _ in features.shown_words(read_directory(tmp_path)[0])]
+    assert "post" in shown
+    assert not [word for word in shown if word in "".join(secrets[:3]).lower()]
     resumed = await crawl(web, "ItemsFirst", Blog, settings | {"CLOSESPIDER_PAGECOUNT": 1})
     assert report["next_pages"][0]["url"] == url("site/" + resumed.fetched[0])
 

@@ -125,6 +125,24 @@ async def test_dead_ends_are_no_reason_to_warn(web, caplog):
     assert "seems to be in a trap" not in caplog.text
 
 
+@pytest.mark.parametrize(("chains", "items"), [(1, 1), (3, 5)])
+@pytest.mark.parametrize("order", ["ItemsFirst", "BreadthFirst"])
+@ensureDeferred
+async def test_the_pages_of_an_api_are_no_trap(web, order, chains, items, caplog):
+    class Paging(Follow):
+        def parse(self, response):
+            yield from ({"id": crc32(response.url.encode()) + n} for n in range(items))
+            yield from response.follow_all(css="a")
+
+    caplog.set_level("INFO")
+    lists = [f"api/{word}?page=" for word in ("books", "films", "songs")[:chains]]
+    web.pages = {f"{each}{n}": [f"site/{each}{n + 1}"] for each in lists for n in range(70)}
+    web.pages["A"] = [f"site/{each}0" for each in lists]
+    result = await crawl(web, order, Paging)
+    assert len(result.fetched) == 1 + 71 * chains
+    assert not re.search("Suspected trap|in a trap", caplog.text)
+
+
 @ensureDeferred
 async def test_redirects_do_not_hide_a_trap(web):
     web.pages = redirected_calendar
@@ -160,7 +178,7 @@ def test_twice_the_real_pages_is_budget_enough(order, case, trap_first, concurre
 def test_other_kinds_of_trap(number, case):
     make, trap = MORE_TRAPS[case]
     # The URLs of these look like real ones, so only their lack of new items gives them away.
-    gives_items = case not in ("months_with_days", "random_tokens", "cache_busters")
+    gives_items = case not in ("random_tokens", "cache_busters")
     site = make(trap, list(STYLES)[number % 3], number % 2, int(gives_items))
     order = ["Importance", "ItemsFirst", "DepthFirst"][number // 2 % 3]
     assert site.share_of(replayed(site, order, 662)) >= 0.9

@@ -24,11 +24,14 @@ class GrowingWeb:
     def __init__(self, site, start="/"):
         self.site = site
         self.urls, self.items, self.numbers = [], [], {}
-        self.redirects, self.texts = {}, {}
+        self.redirects = {}
         self.starts = [self.number(start)]
 
     def __len__(self):
         return 200_000
+
+    def text(self, source, target):
+        return ""
 
     def number(self, path):
         if path not in self.numbers:
@@ -155,6 +158,14 @@ def months_with_days(path, _):
     return [] if path.startswith("/cal") else ["/cal/2027/1"]
 
 
+def diary(path, _):
+    if match := re.fullmatch(r"/diary/(\d+)-(\d+)", path):
+        month = int(match[1]) * 12 + int(match[2]) - 1
+        near = [f"/diary/{each // 12}-{each % 12 + 1:02}" for each in (month - 1, month + 1)]
+        return [f"{path}-{day:02}" for day in range(1, 29)] + near
+    return [] if path.startswith("/diary") else ["/diary/2026-05"]
+
+
 def facets(path, _):
     if not path.startswith("/find"):
         return ["/find"]
@@ -208,7 +219,7 @@ def tracking(path, _):
 
 
 #: Each is the class of a site, and its trap.
-CASES = {each.__name__: (TrappedSite, each) for each in (sign_in, toggles, history)}
+CASES = {each.__name__: (TrappedSite, each) for each in (sign_in, toggles, history, diary)}
 CASES["session"] = Sessions, plus
 MORE_TRAPS = {
     each.__name__: (TrappedSite, each)

@@ -12,10 +12,10 @@ from scrapy_strategies.analysis.web import Fetch, Numbers, Web, tidy_links
 from scrapy_strategies.frontier.failures import Failures
 from scrapy_strategies.graph.graph import FETCHED, REQUESTED, SEED, Graph
 from scrapy_strategies.graph.state import State, view
-from scrapy_strategies.urls import comparable_url, public_url
+from scrapy_strategies.urls import comparable_url, public_url, without_credentials
 
 PAGE_COLUMNS = ["url", "pagerank", "depth", "in_links", "position", "status", "redirect", "items"]
-PAGE_COLUMNS += ["error", "last_visit", "last_change"]
+PAGE_COLUMNS += ["error", "last_visit", "last_change", "link_text"]
 
 
 def crawled_web(states: list[State]) -> Web:
@@ -29,6 +29,7 @@ def crawled_web(states: list[State]) -> Web:
     starts: list[int] = []
     redirects: dict[int, int] = {}
     exits: dict[int, str] = {}
+    texts: dict[int, str] = {}
     log: list[tuple[float, int, int, int]] = []
     shards = []
     for state in states:
@@ -45,6 +46,8 @@ def crawled_web(states: list[State]) -> Web:
             if len(numbers) > len(urls):
                 urls.append(public_url(own_urls[page]))
         exits |= {int(number[page]): public_url(url) for page, url in own_exits.items()}
+        for page, text in graph.texts().items():
+            texts.setdefault(int(number[page]), text)
         moved = number[np.array([[*moves], [*moves.values()]], np.intp)]
         linking = np.repeat(view(graph.sources), view(graph.degrees))
         links += [number[np.stack([linking, view(graph.targets)])], moved]
@@ -67,7 +70,7 @@ def crawled_web(states: list[State]) -> Web:
     sources, targets = tidy_links(*np.concatenate(links, axis=1))
     degrees = np.bincount(sources, minlength=len(urls))
     redirects = {old: new for old, new in redirects.items() if old != new and degrees[old] == 1}
-    return Web(urls, sources, targets, starts, redirects, fetches, items, exits)
+    return Web(urls, sources, targets, starts, redirects, fetches, items, exits, first_texts=texts)
 
 
 def _listed_pages(graph: Graph, moves: dict[int, int]) -> list[int]:
@@ -121,6 +124,7 @@ def write_pages(web: Web, path: Path) -> None:
                     as_text,
                     (fetch.error, fetch.last_visit, fetch.last_change) if fetch else [""] * 3,
                 ),
+                as_text(without_credentials(web.first_texts.get(page, ""))),
             ]
 
     write_rows(path, rows())

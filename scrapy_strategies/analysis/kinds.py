@@ -1,4 +1,4 @@
-"""What each kind of page has given, for the closing log and ``status``."""
+"""What ItemsFirst has learned of kinds of page and of words, for the closing log and ``status``."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.tickets import OPEN, RESTING
 from scrapy_strategies.graph.kinds import public_name
 from scrapy_strategies.graph.state import view
-from scrapy_strategies.strategies.items_first import KIND_FETCHED, KIND_ITEMS
+from scrapy_strategies.strategies.features import shown_words
+from scrapy_strategies.strategies.item_model import KIND_FETCHED, KIND_ITEMS
+
+#: A word is shown once it changes the odds of an item by a fifth.
+_TELLING_WEIGHT = 0.2
 
 
 class KindFigures(NamedTuple):
@@ -38,3 +42,17 @@ def largest_kinds(frontiers: Iterable[Frontier], count: int) -> list[KindFigures
                 total[:] = map(sum, zip(total, figures, strict=True))
     rows = [KindFigures(name, *figures) for name, figures in totals.items()]
     return sorted(rows, key=lambda row: (-row.fetched - row.waiting, row.kind))[:count]
+
+
+def telling_words(frontiers: Iterable[Frontier], count: int) -> dict[str, list[str]]:
+    """Return the words that most raise a page's chance of an item, and that most lower it."""
+    weights: defaultdict[str, float] = defaultdict(float)
+    for frontier in frontiers:
+        for word, weight in shown_words(frontier.state):
+            weights[word] = max(weights[word], weight, key=abs)
+    telling = [word for word in weights if abs(weights[word]) >= _TELLING_WEIGHT]
+    telling.sort(key=lambda word: -abs(weights[word]))
+    return {
+        "raise": [word for word in telling if weights[word] > 0][:count],
+        "lower": [word for word in telling if weights[word] < 0][:count],
+    }

@@ -24,8 +24,8 @@ class MissingColumn(StrategyError):
     """A page table has no header that names the column asked for."""
 
 
-def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
-    """Yield each page that has a number in the column *name*."""
+def _cells(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
+    """Yield the line, the page and the cell, for each page that has one in the column *name*."""
     rows = iter(RowReader(path))
     for _, header in islice(rows, 20):
         url, column = find_column(header, ["url", "address", "page"]), find_column(header, [name])
@@ -45,6 +45,22 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
                 f"{path}, line {line}: more cells than the header has. Put quotes round a URL or "
                 "a number that holds the separator."
             )
+        if url >= len(cells) or not cells[url]:
+            raise StrategyError(f"{path}, line {line}: the url is missing.")
+        yield line, comparable_url(cells[url]), text
+
+
+def read_link_texts(path: Path) -> dict[str, str]:
+    """Return the text of the first link to each page. A table need not have them."""
+    try:
+        return {url: text for _, url, text in _cells(path, "link_text")}
+    except MissingColumn:
+        return {}
+
+
+def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
+    """Yield each page that has a number in the column *name*."""
+    for line, url, text in _cells(path, name):
         # In a column with empty cells, pandas writes 12 as 12.0.
         if name == "items" and not text.removesuffix(".0").isdecimal():
             raise StrategyError(f"{path}, line {line}: items {text!r} is not a plain whole number.")
@@ -55,9 +71,7 @@ def read_page_column(path: Path, name: str) -> Iterator[tuple[str, float]]:
             number = math.nan
         if not 0 <= number < math.inf:
             raise StrategyError(f"{path}, line {line}: {name} {text!r} is not a number, 0 or more.")
-        if url >= len(cells) or not cells[url]:
-            raise StrategyError(f"{path}, line {line}: the url is missing.")
-        yield comparable_url(cells[url]), number
+        yield url, number
 
 
 def load_prior(strategy: type[Strategy], options: Options) -> Prior:

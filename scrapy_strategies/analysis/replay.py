@@ -122,13 +122,13 @@ class Replay:
             for target in web.links(page):
                 if (known := number[target]) < 0:
                     known = self._add_page(target, visit)
-                    self._request(target, visit, 0, text=web.texts.get((page, target), ""))
+                    self._request(target, visit, 0, text=web.text(page, target))
                 links[known] = 1.0
             items = 1 if web.items is None else int(web.items[page])
             outcome = Outcome(visit, 200, items, items)
             frontier.add_links(visit)
-            frontier.finish_work()
         frontier.finish(outcome)
+        frontier.finish_work()
 
     def _add_page(self, page: int, source: Visit | None) -> int:
         url = self._web.urls[page]

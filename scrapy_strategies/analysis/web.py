@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from scrapy_strategies.graph.records import short_text
 from scrapy_strategies.strategies.flow import DAMPING
 
 Numbers = NDArray[np.intp]
@@ -42,6 +43,11 @@ class Web:
     exits: dict[int, str] = field(default_factory=dict)
     #: The text of each link, by its source and target, if that is known.
     texts: dict[tuple[int, int], str] = field(default_factory=dict)
+    #: The text of the first link that a crawl found to each page. It stands in for the others.
+    first_texts: dict[int, str] = field(default_factory=dict)
+
+    def text(self, source: int, target: int) -> str:
+        return short_text(self.texts.get((source, target)) or self.first_texts.get(target, ""))
 
     def __len__(self) -> int:
         return len(self.urls)

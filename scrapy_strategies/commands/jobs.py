@@ -11,13 +11,12 @@ import numpy as np
 from scrapy.settings import BaseSettings
 
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
-from scrapy_strategies.analysis.kinds import largest_kinds
+from scrapy_strategies.analysis.kinds import largest_kinds, telling_words
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.rounds import describe_rounds, print_rounds, write_items
 from scrapy_strategies.commands.sources import redis_job, stored_job
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
-from scrapy_strategies.frontier.groups import SAVED_SCORES
 from scrapy_strategies.frontier.tickets import POSTPONED
 from scrapy_strategies.graph.graph import FETCHED, FOREIGN
 from scrapy_strategies.graph.state import State, view
@@ -26,7 +25,6 @@ from scrapy_strategies.lifecycle.reports import EXAMPLES
 from scrapy_strategies.options import Options
 from scrapy_strategies.settings import read_options, read_table_path
 from scrapy_strategies.strategies.base import Strategy
-from scrapy_strategies.strategies.grouped import GroupedStrategy
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
 from scrapy_strategies.urls import public_url
 
@@ -40,7 +38,7 @@ def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         print(json.dumps(report, indent=2))
         return
     sites, pages = report.pop("largest_sites"), report.pop("next_pages")
-    kinds, failures, held = map(report.pop, ("kinds", "failures", "held_hosts"))
+    kinds, words, failures, held = map(report.pop, ("kinds", "words", "failures", "held_hosts"))
     rounds = report.pop("rounds", None)
     if rounds:
         report["round"] = rounds[-1]["label"]
@@ -65,6 +63,9 @@ def status(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         print()
         rows = [[kind, *map("{:,}".format, figures)] for kind, *figures in map(dict.values, kinds)]
         print_table([["Largest kinds of page", "Fetched", "Items", "Waiting"], *rows])
+    for effect, each in words.items():
+        if each:
+            print(f"\nWords that {effect} the chance of an item:", printable(", ".join(each)))
     if pages:
         print()
         rows = [[each["url"], f"{each['score']:.6g}", str(each["priority"])] for each in pages]
@@ -114,18 +115,10 @@ def delete(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     print(f"Deleted the job {server.name!r}.")
 
 
-class _SavedGroups(GroupedStrategy):
-    def group_score(self, group: int) -> float:
-        score: float = self.graph.state.columns(SAVED_SCORES).named["score"][group]
-        return score
-
-
 def _frontier(state: State) -> tuple[str, Frontier]:
     """Queue a job's requests by their saved scores, without importing the code that it names."""
     name = state.values.pop("signature")[0].rpartition(".")[2]
     strategy = LargeSiteFirst if name == LargeSiteFirst.__name__ else Strategy
-    if SAVED_SCORES in state.groups:
-        strategy = _SavedGroups
     guarded = bool((view(state.columns("tickets").column("tier", "B")) == POSTPONED).any())
     return name, Frontier(strategy, Options(trap_guard=guarded), state)
 
@@ -180,5 +173,6 @@ def _summarise(states: list[State], top: int) -> dict[str, Any]:
             {"site": site, "waiting": waiting[site], "fetched": fetched[site]} for site in largest
         ],
         "kinds": [each._asdict() for each in largest_kinds((f for _, f in frontiers), top)],
+        "words": telling_words((f for _, f in frontiers), top),
         "next_pages": [entry for _, entry in sorted(upcoming, key=lambda each: each[0])[:top]],
     }

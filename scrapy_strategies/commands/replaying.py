@@ -19,7 +19,7 @@ from scrapy_strategies.analysis import comparison
 from scrapy_strategies.analysis.crawled import crawled_web
 from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.measures import has_items
-from scrapy_strategies.analysis.prior import load_prior, read_page_column
+from scrapy_strategies.analysis.prior import load_prior, read_link_texts, read_page_column
 from scrapy_strategies.analysis.reach import poor_start_warning
 from scrapy_strategies.analysis.replayer import Batch, Replayer
 from scrapy_strategies.analysis.web import Web
@@ -163,8 +163,10 @@ def _web(
         raise StrategyError("The job has no pages yet.")
     if arguments.pages:
         items = dict(read_page_column(Path(arguments.pages), "items"))
-        web.items = np.array([items.get(comparable_url(url), 0) for url in web.urls], np.int64)
-        if items.keys().isdisjoint(map(comparable_url, web.urls)):
+        texts, urls = read_link_texts(Path(arguments.pages)), [*map(comparable_url, web.urls)]
+        web.items = np.array([items.get(url, 0) for url in urls], np.int64)
+        web.first_texts |= {page: texts[url] for page, url in enumerate(urls) if url in texts}
+        if items.keys().isdisjoint(urls):
             raise StrategyError(f"{arguments.pages} has no item count for any page of the graph.")
     return web
 

@@ -73,8 +73,9 @@ class Frontier:
         self._by_page = PageTickets(graph, self.tickets)
         self._ordering = ordering = Ordering(graph, self.tickets, self._by_page, self.scoring)
         self._queue, self.guard = ordering.queue, ordering.guard
-        self.reads_links, self.reads_outcomes = self.scoring.reads_links, ordering.reads_outcomes
-        self.reads_link_texts = reads_link_texts(strategy)
+        self.reads_outcomes = ordering.reads_outcomes
+        self.reads_link_texts = reads_link_texts(strategy) or graph.logs_pages
+        self.reads_links = self.scoring.reads_links or self.reads_link_texts
         self._states = states = TicketStates(graph, self.tickets, self._by_page, ordering)
         self.failures = Failures(graph)
         self.site_budget = SiteBudget(graph, options.site_budget)
@@ -158,7 +159,9 @@ class Frontier:
 
     def link(self, link: Link) -> None:
         """Show the strategy a queued request. Needed only if ``reads_links``."""
-        self._ordering.linked(link)
+        self.graph.add_text(link.page, link.text)
+        if self.scoring.reads_links:
+            self._ordering.linked(link)
 
     def end_arrivals(self) -> None:
         """The links of a message from another shard have all been shown."""

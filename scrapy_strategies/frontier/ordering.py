@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from scrapy_strategies.frontier.groups import GroupScores
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.postponed import Postponed
 from scrapy_strategies.frontier.scoring import Scoring
@@ -27,18 +26,16 @@ class Ordering:
         self._tickets = tickets
         self._by_page = by_page
         self._scoring = scoring
-        strategy, grouped = scoring.strategy, scoring.grouped
-        self._scores, self._grouped = strategy.scores, grouped
-        self._group_scores = GroupScores(graph.state, tickets, grouped) if grouped else None
+        strategy = scoring.strategy
+        self._scores, self._learner = strategy.scores, scoring.learner
 
         setting = strategy.options.trap_guard
         self._guarded = strategy.guards_traps if setting is None else setting
         self.guard = None if setting is False else TrapGuard(graph, only_warns=not self._guarded)
-        postpones = self._guarded and not grouped
+        postpones = self._guarded and not self._learner
         if not postpones and POSTPONED in view(tickets.tier):
             edit(tickets.tier)[view(tickets.tier) == POSTPONED] = SCORED
-        by_group = self._group_scores.queue if self._group_scores else None
-        self.queue = WaitingTickets(graph, tickets, strategy, postpones, by_group)
+        self.queue = WaitingTickets(graph, tickets, strategy, postpones)
         self._postponed = None
         if self.guard and postpones:
             self._postponed = Postponed(graph, tickets, self.queue, self.guard)
@@ -50,7 +47,7 @@ class Ordering:
         #: The recomputation of scores that is under way, and how many have ended.
         self.refresh: Iterator[None] | None = None
         self.refreshes = 0
-        # The links from other shards that have no group yet, by the URL of their source.
+        # The links from other shards that have no score yet, by the URL of their source.
         self._arrivals: dict[str, list[Link]] = {}
 
     def queue_staged(self) -> None:
@@ -59,7 +56,7 @@ class Ordering:
         self.staged.clear()
 
     def move(self, page: int) -> None:
-        """Put a page's tickets where its score and group now place them."""
+        """Put a page's tickets where its score now places them."""
         queue, ticket = self.queue, self._by_page.first[page]
         if queue.queued[ticket]:
             queue.move(ticket)
@@ -86,60 +83,54 @@ class Ordering:
     def linked(self, link: Link) -> None:
         self._scoring.linked(link)
         self.move(link.page)
-        if self._grouped and link.source is None:
-            self._follow_groups([link])
-        elif self._grouped and link.source and link.source.page < 0:
+        if self._learner and link.source and link.source.page < 0:
             self._arrivals.setdefault(link.source.url, []).append(link)
 
     def end_arrivals(self) -> None:
-        while self._grouped and self._arrivals:
+        while self._learner and self._arrivals:
             _, links = self._arrivals.popitem()
-            self._grouped.arrived(links)
-            self._follow_groups(links)
+            self._scoring.arrived(links)
+            self._move_all(links)
 
     def redirected(self, page: int, target: int) -> None:
         """What a new target gives counts for the link that led to it."""
         graph = self._graph
         if graph.flags[target] & REQUESTED:
             return
-        if self.guard or self._grouped:
+        if self.guard or self._learner:
             graph.kinds.of_page[target] = graph.kinds.of_page[page]
         if self.guard:
             self.guard.join(target, graph.families.relation[page], graph.families.of_page[page])
-        if self._grouped:
-            self._grouped.groups[target] = self._grouped.groups[page]
 
     def reconsiders(self, ticket: int) -> bool:
         """Take a last look at the best ticket. Return whether another may now be the best."""
-        if self._group_scores:
-            return self._group_scores.was_out_of_date(self._tickets.page[ticket])
+        if self._learner:
+            page = self._tickets.page[ticket]
+            has_fallen = self._tickets.tier[ticket] == SCORED and self._learner.recheck(page)
+            if has_fallen:
+                self.move(page)
+            return has_fallen
         if self._postponed and not self._tickets.flags[ticket] & COUNTED:
             return self._postponed.postpone_if_suspected(ticket)
         return False
 
     def must_wait(self, ticket: int) -> bool:
-        """A suspected trap gets no request merely because the slots of better groups are busy."""
-        if not (self._grouped and self._group_scores and self._guarded) or self.queue.may_overtake:
+        """A suspected trap gets no request merely because the slots of better pages are busy."""
+        if not (self._learner and self._is_suspected(ticket)) or self.queue.may_overtake:
             return False
-        page, families = self._tickets.page[ticket], self._graph.families
-        return (
-            self._tickets.tier[ticket] == SCORED
-            and families.is_suspected(families.of_page[page])
-            and self._group_scores.queue.is_outranked(self._grouped.groups[page])
-        )
+        return not all(map(self._is_suspected, self.queue.blocked_before(ticket)))
 
     def dispatched(self, visit: Visit) -> None:
         if self.guard and self._postponed:
             self.guard.dispatched(visit.page)
-        if self._grouped:
-            self._grouped.dispatched(visit)
-            self._follow_groups([], visit.page)
+        if self._learner:
+            self._learner.dispatched(visit)
 
     def abandoned(self, visit: Visit) -> None:
-        if self._grouped:
-            self._grouped.returned(visit)
-            self._grouped.arrived(visit.queued)
-            self._follow_groups(visit.queued, visit.page)
+        if self._learner:
+            self._learner.returned(visit)
+            self._scoring.arrived(visit.queued)
+            self._move_all(visit.queued)
 
     def finished(self, outcome: Outcome) -> None:
         visit = outcome.visit
@@ -147,16 +138,15 @@ class Ordering:
             passed = self.guard.judge(outcome)
             if passed and self._postponed:
                 self._postponed.bring_back(passed)
-        if self._grouped:
-            self._grouped.returned(visit)
-        if self._scoring.reads_outcomes:
+        if self._learner:
+            self._learner.returned(visit)
+            self._learner.finished(outcome)
+            self._move_all(visit.queued)
+            self.refresh_if_due()
+        elif self._scoring.reads_outcomes:
             before = self.waiting_scores(visit)
             self._scoring.finished(outcome)
             self.follow_scores(before, visit.depth + 1)
-        if self._group_scores:
-            self._follow_groups(visit.queued, visit.page)
-            self.queue_staged()  # which groups take turns must not depend on when peek is called
-            self._group_scores.update_in_turn()
 
     def refresh_if_due(self) -> None:
         if self._scoring.recomputing and self.refresh is None:
@@ -174,9 +164,12 @@ class Ordering:
             self.refreshes += 1
             yield from self.queue.sort_again()
 
-    def _follow_groups(self, links: list[Link], *pages: int) -> None:
-        """Move *links* to their new groups. Score those again, and the groups of *pages*."""
-        assert self._group_scores is not None
-        self._group_scores.update([*pages, *(link.page for link in links)])
+    def _move_all(self, links: list[Link]) -> None:
         for link in links:
             self.move(link.page)
+
+    def _is_suspected(self, ticket: int) -> bool:
+        if not self._guarded or self._tickets.tier[ticket] != SCORED:
+            return False
+        families = self._graph.families
+        return families.is_suspected(families.of_page[self._tickets.page[ticket]])

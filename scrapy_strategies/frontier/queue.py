@@ -25,7 +25,7 @@ class Queue(Protocol):
         """Queue a ticket, or move it to where its score now puts it."""
 
     def push_sorted(self, tickets: list[int]) -> None:
-        """Push tickets that share a slot and a group and are in the order of their keys."""
+        """Push tickets that share a slot and a site and are in the order of their keys."""
 
     def peek(self, gate: Gate | None) -> int | None:
         """Return the best key whose slot can start a request."""
@@ -72,9 +72,6 @@ class SlotQueue:
     def __bool__(self) -> bool:
         return bool(self._slots)
 
-    def slots(self) -> list[int]:
-        return list(self._slots)
-
     def push(self, ticket: int) -> None:
         tickets = self._tickets
         key = tickets.key(ticket)
@@ -113,6 +110,12 @@ class SlotQueue:
                 slot.offered, slot.blocked = None, True
         return None
 
+    def blocked(self) -> Iterator[int]:
+        """Yield the best key of each slot that the gate has refused."""
+        for slot in self._slots.values():
+            if slot.blocked and (key := self._best(slot)) is not None:
+                yield key
+
     def remove(self, ticket: int) -> None:
         self._tickets.place[ticket] = None
 
@@ -120,7 +123,10 @@ class SlotQueue:
         busy = self._slots.get(slot)
         if busy is not None and busy.blocked:
             busy.blocked = False
-            self._offer(busy, busy.heap[0])
+            if busy.heap:
+                self._offer(busy, busy.heap[0])
+            else:
+                del self._slots[slot]
 
     def tidy(self) -> Iterator[None]:
         for count, slot in enumerate(list(self._slots.values()), 1):
@@ -130,8 +136,7 @@ class SlotQueue:
                     self._trim(run)
                     if is_long:
                         yield
-                # A blocked slot must keep a key to offer when it is released.
-                slot.heap = self._current(slot.heap) or slot.heap[:1]
+                slot.heap = self._current(slot.heap)
                 heapify(slot.heap)
             if not count % 256:
                 yield

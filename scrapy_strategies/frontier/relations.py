@@ -21,6 +21,7 @@ SHORTEST_TOKEN = 6
 _split_values = re.compile(r"[/?&=,;+|]|%(?:25)*(?:2[FC6B]|3[FDAB]|7C)", re.IGNORECASE).split
 _split_at_numbers = re.compile(r"([0-9]{1,18})").split
 _has_digit = re.compile(r"[0-9]").search
+_ends_in_date = re.compile(r"\b(19|20)\d\d[-/][01]?\d[-/][0-3]?\d$").search
 _QUERY_VALUE = re.compile(r"=[^&]*")
 
 
@@ -108,6 +109,8 @@ class Relations:
             pieces = _split_at_numbers(path)
             if pieces[::2] == source.pieces[::2]:
                 return self._by_step(host, source.pieces, pieces), kind
+        if _ends_in_date(path):  # any calendar can make up another
+            return VIEW, kind
         return self._by_values(source, link, kind, parts)
 
     def _added_to_known_url(

@@ -16,8 +16,8 @@ from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.graph.state import State, assume_changed
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies.base import PREFIX, Strategy
-from scrapy_strategies.strategies.grouped import GroupedStrategy
 from scrapy_strategies.strategies.importance import Importance
+from scrapy_strategies.strategies.learning import LearningStrategy
 from scrapy_strategies.strategies.prior import Prior
 from scrapy_strategies.strategies.seeded import SeededRank
 from scrapy_strategies.urls import comparable_url
@@ -25,13 +25,14 @@ from scrapy_strategies.urls import comparable_url
 
 def signature(strategy: type[Strategy], options: Options) -> list[object]:
     """Saved scores can be used only by a crawl that has the same signature."""
-    return [f"{strategy.__module__}.{strategy.__qualname__}", _adds_coverage(strategy, options)]
+    name = f"{strategy.__module__}.{strategy.__qualname__}"
+    return [name, _adds_coverage(strategy, options), *filter(None, [strategy.version])]
 
 
 def reads_link_texts(strategy: type[Strategy]) -> bool:
     """Texts cost time to find. Importance reads links only for what a sitemap says of them."""
     has_own_hook = strategy.linked not in (Strategy.linked, Importance.linked)
-    return has_own_hook or issubclass(strategy, GroupedStrategy)
+    return has_own_hook or issubclass(strategy, LearningStrategy)
 
 
 def logs_needed(state: State, strategy: type[Strategy], options: Options) -> set[str]:
@@ -72,7 +73,7 @@ class Scoring:
             self._forget()
         graph.state.values["signature"] = signature(strategy, options)
         self.strategy = strategy(graph, options)
-        self.grouped = self.strategy if isinstance(self.strategy, GroupedStrategy) else None
+        self.learner = self.strategy if isinstance(self.strategy, LearningStrategy) else None
         self._all = [self.strategy]
         if _adds_coverage(strategy, options):
             self._all.append(SeededRank(graph, options))
@@ -102,10 +103,14 @@ class Scoring:
             link.is_new = url not in self._prior
         self.strategy.linked(link)
         self._save(link.page)
-        if self.grouped and link.source:
+        if self.learner and link.source:
             link.source.queued.append(link)
-        elif self.grouped:
-            self.grouped.arrived([link])
+        else:
+            self.arrived([link])
+
+    def arrived(self, links: list[Link]) -> None:
+        if self.learner:
+            self.learner.arrived(links)
 
     def started(self, page: int) -> None:
         for each in self._all:
@@ -158,7 +163,7 @@ class Scoring:
     def _replay(self) -> None:
         """Show a new strategy the crawl so far, in the order in which it happened."""
         graph, urls = self._graph, self._graph.urls()
-        known = bytearray(len(graph))
+        known, texts = bytearray(len(graph)), graph.texts()
         results = {page: rest for page, *rest in graph.fetches()} if self.reads_outcomes else {}
 
         def discover(page: int, source: Visit | None) -> None:
@@ -166,7 +171,7 @@ class Scoring:
                 known[page] = True
                 self.discovered(page, urls[page], source)
                 if self.reads_links:
-                    self.linked(Link(page, urls[page], source))
+                    self.linked(Link(page, urls[page], source, texts.get(page, "")))
                 if graph.flags[page] & SEED:
                     self.started(page)
                 while page in graph.redirects and not graph.flags[page] & FETCHED:
@@ -189,8 +194,8 @@ class Scoring:
             if page in results:
                 status, items = results[page]
                 self.finished(Outcome(visit, status, items, items))
-            elif self.grouped:
-                self.grouped.arrived(visit.queued)
+            else:
+                self.arrived(visit.queued)
             for target in links.keys() & graph.redirects.keys():
                 if not graph.flags[target] & FETCHED:
                     self.receive(graph.resolve(target), self.hand_over(target))

@@ -1,4 +1,8 @@
-"""The trap guard: pages whose URLs say nothing new must lead to pages whose URLs do."""
+"""The trap guard.
+
+``?day=8``, ``?day=9`` and so on are a trap unless they lead to other kinds of page, such as
+products, or hold items as the pages of an API do.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +13,7 @@ from scrapy_strategies.graph.families import MEMBER, NEW, STEP, VIEW
 from scrapy_strategies.graph.graph import FOREIGN, Graph
 from scrapy_strategies.graph.kinds import address_of, public_name
 from scrapy_strategies.graph.records import Outcome, Visit
+from scrapy_strategies.graph.state import view
 
 logger = logging.getLogger(__name__)
 
@@ -83,8 +88,7 @@ class TrapGuard:
         own: int = families.of_page[visit.page]
         if not own or outcome.is_continued or outcome.error or visit.repeated:
             return 0
-        is_member = families.relation[visit.page] == MEMBER
-        passed = visit.leads_on or (is_member and (items > 0 or not self._items_tell()))
+        passed = visit.leads_on or self._passes_by_items(families.relation[visit.page], items)
         self._untried[own] = _TRIED
         was_suspected = families.is_suspected(own)
         families.judge(own, passed)
@@ -92,6 +96,15 @@ class TrapGuard:
             self._name(own)
             self._retry_later(own)
         return own if passed else 0
+
+    def _passes_by_items(self, relation: int, items: int) -> bool:
+        if relation == MEMBER:
+            return items > 0 or not self._items_tell()
+        # The pages of an API hold several items, or are all that there is to fetch. A spider that
+        # makes one item of every page does so in a calendar too.
+        if relation == STEP and items == 1:
+            return bool(view(self._graph.waiting).sum() <= 1)
+        return relation == STEP and items > 1
 
     def _items(self, outcome: Outcome) -> int:
         return outcome.items if self._only_warns else outcome.useful_items

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scrapy_strategies.frontier.barrier import Barrier
-from scrapy_strategies.frontier.group_queue import GroupQueue
 from scrapy_strategies.frontier.queue import Gate, Queue, SlotQueue
+from scrapy_strategies.frontier.site_queue import SiteQueue
 from scrapy_strategies.frontier.tickets import (
     FIRST,
     POSTPONED,
@@ -34,20 +34,13 @@ _Place = tuple[tuple[float, int], float]
 class WaitingTickets:
     """Two queues: one in order of score, and one in order of arrival that takes turns with it."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        tickets: Tickets,
-        strategy: Strategy,
-        guarded: bool,
-        by_group: GroupQueue | None = None,
-    ) -> None:
+    def __init__(self, graph: Graph, tickets: Tickets, strategy: Strategy, guarded: bool) -> None:
         self._tickets = tickets
         self._strategy = strategy
-        if by_group is None and strategy.scores_sites:
-            by_group = GroupQueue(tickets, graph.site, strategy.site_score)
-        self._by_group = by_group
-        self._scored: Queue = by_group or SlotQueue(tickets)
+        self._by_site = None
+        if strategy.scores_sites:
+            self._by_site = SiteQueue(tickets, graph.site, strategy.site_score)
+        self._scored: Queue = self._by_site or SlotQueue(tickets)
         self._turns = SlotQueue(tickets)
         self._values = graph.state.values
         self.queued = tickets.columns.column(None, "B")
@@ -106,15 +99,22 @@ class WaitingTickets:
         if ticket in self._holds and priority[successor] > priority[ticket]:
             self._holds[successor] = self._holds.pop(ticket)
 
-    def _group_score(self, ticket: int) -> float:
-        queue = self._by_group
-        return queue.score(queue.groups[self._tickets.page[ticket]]) if queue else 0.0
+    def _site_score(self, ticket: int) -> float:
+        queue = self._by_site
+        return queue.score(queue.sites[self._tickets.page[ticket]]) if queue else 0.0
 
     def standing(self, ticket: int) -> tuple[int, float, int]:
         key = self._tickets.key(ticket)
         if self._tickets.tier[ticket] == TURN:  # peek returned it, so its turn has come
             key -= (TURN - FIRST) << TIER_SHIFT
-        return key >> TIER_SHIFT, -self._group_score(ticket), key
+        return key >> TIER_SHIFT, -self._site_score(ticket), key
+
+    def blocked_before(self, ticket: int) -> Iterator[int]:
+        """Yield the best ticket of each busy slot, if only its score puts it before *ticket*."""
+        own = self._tickets.key(ticket)
+        for key in self._scored.blocked() if isinstance(self._scored, SlotQueue) else ():
+            if key < own and key >> TIER_SHIFT == own >> TIER_SHIFT:
+                yield key & TICKET_MASK
 
     def release_slot(self, slot: str) -> None:
         number = self._tickets.slots.get(slot)
@@ -200,9 +200,9 @@ class WaitingTickets:
         if not len(chosen):
             return
         groups = view(tickets.slot)[chosen].astype(np.uint64)
-        if self._by_group and queue is self._scored:
+        if self._by_site and queue is self._scored:
             pages = view(tickets.page)[chosen]
-            groups |= view(self._by_group.groups)[pages].astype(np.uint64) << 32
+            groups |= view(self._by_site.sites)[pages].astype(np.uint64) << 32
         order = tickets.sort(chosen, groups)
         cuts = (np.flatnonzero(np.diff(groups[order])) + 1).tolist()
         ordered = chosen[order].tolist()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from scrapy_strategies.graph.state import Columns, Names, State
+from typing import Any
+
+from numpy.typing import NDArray
+
+from scrapy_strategies.graph.state import Columns, Names, State, view
 
 # How a new URL relates to those known before. NEW pages are never judged.
 NEW = 0
@@ -43,6 +47,11 @@ class Families:
 
     def is_suspected(self, family: int) -> bool:
         return not self._credit[family]
+
+    def are_suspected(self, pages: NDArray[Any]) -> NDArray[Any]:
+        """Return for each page whether its family is suspected."""
+        suspected: NDArray[Any] = view(self._credit)[view(self.of_page)[pages]] == 0
+        return suspected
 
     def judge(self, family: int, passed: bool) -> None:
         credit = self._credit[family] + (REWARD if passed else -1)

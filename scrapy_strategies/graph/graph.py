@@ -26,7 +26,7 @@ REQUESTED = 64  # it has had a ticket
 FAILED = 128  # its last fetch failed
 
 LINK_LOGS = frozenset({"sources", "degrees", "targets", "weights"})
-ALL_LOGS = LINK_LOGS | {"urls", "fetches", "exits"}
+ALL_LOGS = LINK_LOGS | {"urls", "fetches", "exits", "texts"}
 
 
 def _line(text: str) -> bytes:
@@ -35,6 +35,10 @@ def _line(text: str) -> bytes:
 
 def _lines(log: array[int]) -> list[str]:
     return log.tobytes().decode().split("\n")[:-1]
+
+
+def _by_page(log: array[int]) -> list[tuple[int, str]]:
+    return [(int(page), rest) for page, _, rest in (line.partition(" ") for line in _lines(log))]
 
 
 class Graph:
@@ -66,8 +70,9 @@ class Graph:
         self._urls = state.log("urls", "B")
         self._fetches = state.log("fetches", "I")
         self._exits = state.log("exits", "B")
+        self._texts = state.log("texts", "B")
         self._logs_links = state.saved or "targets" in state.kept
-        self._logs_pages = state.saved or "urls" in state.kept
+        self.logs_pages = state.saved or "urls" in state.kept
 
         self._moves = state.columns("redirects")
         self._moved_from = self._moves.column("page", "I")
@@ -105,7 +110,7 @@ class Graph:
         number = self.site[page] = self.sites[site]
         if number == self.site_columns.size:
             self.site_columns.add_row()
-        if self._logs_pages:
+        if self.logs_pages:
             self._urls.frombytes(_line(url))
         return page
 
@@ -126,12 +131,17 @@ class Graph:
         self.counts["links"] += len(links)
 
     def add_fetch(self, page: int, status: int, items: int) -> None:
-        if self._logs_pages:
+        if self.logs_pages:
             self._fetches.extend((page, status, items))
+
+    def add_text(self, page: int, text: str) -> None:
+        """Note the text of a link to *page*."""
+        if self.logs_pages and text:
+            self._texts.frombytes(_line(f"{page} {text}"))
 
     def add_exit(self, page: int, url: str) -> None:
         """Note a redirect that the crawl may not follow, as to another site."""
-        if self._logs_pages:
+        if self.logs_pages:
             self._exits.frombytes(_line(f"{page} {url}"))
 
     def redirect(self, page: int, target: int) -> None:
@@ -162,8 +172,11 @@ class Graph:
 
     def exits(self) -> dict[int, str]:
         """Return the redirects that were not followed, if that log is kept."""
-        lines = (line.partition(" ") for line in _lines(self._exits))
-        return {int(page): url for page, _, url in lines}
+        return dict(_by_page(self._exits))
+
+    def texts(self) -> dict[int, str]:
+        """Return the text of the first link to each page, if that log is kept."""
+        return dict(reversed(_by_page(self._texts)))
 
     def urls(self) -> list[str]:
         """Return the URL of each page, if that log is kept."""

@@ -5,6 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+LONGEST_TEXT = 200
+
+
+def short_text(text: str) -> str:
+    """Return a link's text as strategies get it: on one line, and cut short."""
+    return " ".join(text.split())[:LONGEST_TEXT]
+
 
 @dataclass(slots=True, eq=False)
 class Visit:
@@ -28,7 +35,7 @@ class Visit:
     too_deep: list[int] = field(default_factory=list)
     #: Whether a retry, or a redirect within the site, has been queued in its place.
     is_succeeded: bool = False
-    #: The requests that it has queued in this frontier, if the strategy groups pages.
+    #: The requests that it has queued in this frontier, for a strategy that learns.
     queued: list[Link] = field(default_factory=list)
     #: Whether the trap guard takes any of the new links for progress.
     leads_on: bool = False
@@ -44,7 +51,7 @@ class Link:
     url: str
     #: The visit that yielded it or was redirected to it; None for a start request.
     source: Visit | None = None
-    #: The text of the link, where that is known.
+    #: The text of the link, where that is known; see ``short_text``.
     text: str = ""
     #: The name of its callback, or "rule N" for the N-th rule of a CrawlSpider, from 0.
     callback: str = ""

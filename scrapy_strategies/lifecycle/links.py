@@ -12,7 +12,7 @@ from scrapy.http import HtmlResponse
 from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies.compat.extractor import parsed_root, rule_of
-from scrapy_strategies.graph.records import Link
+from scrapy_strategies.graph.records import Link, short_text
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 
 _MOST_ALIKE = 20
@@ -27,7 +27,7 @@ def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: 
     link.callback = callback_name(request)
     is_rules = rule_of(request) is not None
     if is_rules:
-        link.text = str(request.meta.get("link_text", ""))
+        link.text = short_text(str(request.meta.get("link_text", "")))
     if source is None:
         return
     if source.sitemap_entries:
@@ -35,7 +35,8 @@ def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: 
         link.sitemap_priority, link.lastmod = _priority(priority), _seconds(lastmod)
     elif finds_text and not is_rules:
         texts = ("".join(anchor.itertext()).strip() for anchor in anchors_to(request.url, source))
-        link.text = next(filter(None, texts), "")  # a picture often links to the same page first
+        # A picture often links to the same page first.
+        link.text = short_text(next(filter(None, texts), ""))
 
 
 def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 
 from scrapy.utils.asyncio import create_looping_call
 
-from scrapy_strategies.analysis.kinds import largest_kinds
+from scrapy_strategies.analysis.kinds import largest_kinds, telling_words
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
 
 logger = logging.getLogger(__name__)
 
 UPDATE_SECONDS = 1.0
-LOGGED_KINDS = 15
+LOGGED_KINDS, LOGGED_WORDS = 15, 10
 
 
 class Progress:
@@ -38,7 +38,7 @@ class Progress:
             if loop.running:
                 loop.stop()
         self._update()
-        self._log_kinds()
+        self._log_what_was_learned()
         scorings = [shard.frontier.scoring for shard in self._job.shards]
         if any(each.unrecalled for each in scorings) and not any(
             each.recalled for each in scorings
@@ -70,12 +70,16 @@ class Progress:
             self._plan.crawler.stats.set_value(f"strategy/{name}", value)
         return figures
 
-    def _log_kinds(self) -> None:
-        kinds = largest_kinds((shard.frontier for shard in self._job.shards), LOGGED_KINDS)
+    def _log_what_was_learned(self) -> None:
+        frontiers = [shard.frontier for shard in self._job.shards]
+        kinds = largest_kinds(frontiers, LOGGED_KINDS)
         if kinds:
             line = "\n  {}: {:,} fetched, {:,} items, {:,} waiting"
             lines = "".join(line.format(*kind) for kind in kinds)
             logger.info("The largest kinds of page:%s", lines, extra={"spider": self._plan.spider})
+        for effect, words in telling_words(frontiers, LOGGED_WORDS).items():
+            if words:
+                logger.info("Words that %s the chance of an item: %s", effect, ", ".join(words))
 
     def _own_sites(self) -> int:
         """Count only the sites fetched from: a shard also knows those that it links to."""

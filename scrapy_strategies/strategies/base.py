@@ -31,6 +31,8 @@ class Strategy:
     guards_traps: ClassVar[bool] = False
     #: Whether ``STRATEGY_PRIOR`` has an effect, through ``recalled``.
     uses_prior: ClassVar[bool] = False
+    #: Raise this when the saved state changes its meaning. A resumed job is then replayed.
+    version: ClassVar[int] = 0
     #: Start no page while one with a higher score is waiting or being fetched.
     barrier = False
 
