@@ -1,7 +1,5 @@
 """Scrapy's link extractor, without doing the same work for each link again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The spider middleware that records links to known pages and drops their requests."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """The Scrapy schedulers: one for each order, and their base class."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sized
 from dataclasses import replace

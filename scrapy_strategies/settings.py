@@ -1,7 +1,5 @@
 """Reading the ``STRATEGY_*`` settings, which may arrive as strings."""
 
-from __future__ import annotations
-
 import difflib
 import logging
 import math

@@ -1,16 +1,11 @@
 """Threads of our own, since a spider's pipelines can keep Scrapy's shared pool busy."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from scrapy.utils.asyncio import is_asyncio_available
 from twisted.internet.defer import Deferred
-
-_Result = TypeVar("_Result")
 
 
 class Threads(ThreadPoolExecutor):
@@ -19,7 +14,7 @@ class Threads(ThreadPoolExecutor):
     def __init__(self, count: int = 1) -> None:
         super().__init__(count, thread_name_prefix="scrapy-strategies")
 
-    async def run(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+    async def run[Result](self, function: Callable[..., Result], *arguments: object) -> Result:
         future = self.submit(function, *arguments)
         if is_asyncio_available():
             return await asyncio.wrap_future(future)

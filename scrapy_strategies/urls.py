@@ -1,7 +1,5 @@
 """Quick answers about URLs, equal to those of Scrapy's slower general functions."""
 
-from __future__ import annotations
-
 import re
 from functools import cache, lru_cache
 from urllib.parse import urlsplit
@@ -19,6 +17,7 @@ _PLAIN_URL = re.compile(
 )
 _AUTHORITY = re.compile(r"[^/]*//(?:[^/?#]*@)?(\[[^\]]*\]|[^/?#:]*)")
 _CREDENTIALS = re.compile(r"^([A-Za-z][\w+.\-]*://)[^/?#]*@")
+_CREDENTIALS_IN_TEXT = re.compile(r"(?<=://)[^/?#\s]*@")
 
 
 @lru_cache(maxsize=32768)
@@ -60,6 +59,11 @@ def site_of(host: str, kind: str) -> str:
 
 def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(r"\1", url) if "@" in url else url
+
+
+def public_text(text: str) -> str:
+    """Return a link's text as exports show it. It may spell out a URL."""
+    return _CREDENTIALS_IN_TEXT.sub("", text)
 
 
 def public_url(url: str) -> str:

@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from itertools import chain
@@ -18,6 +16,7 @@ from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
 from scrapy_strategies.analysis.web import Web, tidy_links
+from tests import processes
 from tests.spiders import Follow
 
 ROOT = Path(__file__).parent.parent
@@ -94,8 +93,7 @@ def environment(**extra):
 
 def scrapy(*arguments, check=True, **options):
     options.setdefault("env", environment())
-    command = [sys.executable, "-m", "scrapy", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+    done = processes.run(arguments, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -108,9 +106,7 @@ def crawl_arguments(web, order, spider="follow", *more, **settings):
 
 def launch(arguments, log, **options):
     options.setdefault("env", environment())
-    with open(log, "a") as file:
-        command = [sys.executable, "-m", "scrapy", *arguments]
-        return subprocess.Popen(command, stdout=file, stderr=file, **options)
+    return processes.Scrapy(arguments, log, log, **options)
 
 
 def wait_until(condition, seconds=60):

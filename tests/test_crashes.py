@@ -115,8 +115,7 @@ def test_a_second_process_is_refused_and_status_still_works(web, command, spawn,
 
 def test_many_hosts_and_priorities_need_few_files(web, command, tmp_path):
     web.pages = {"A": [f"h{n}/{n}" for n in range(5000)]}
-    limit = resource.RLIMIT_NOFILE, (256, 256)
-    scrapy(*command("prioritised"), preexec_fn=lambda: resource.setrlimit(*limit))
+    scrapy(*command("prioritised"), limits={resource.RLIMIT_NOFILE: 256})
     assert len(read_pages(tmp_path / "items.jsonl")) == 5001
     assert len(list((tmp_path / "job").iterdir())) <= 4
 
@@ -133,8 +132,8 @@ def test_a_full_disk_stops_the_crawl_and_the_last_checkpoint_resumes(
     arguments = [
         each.replace("-O", "-o") if each == "-O" else each for each in command(begin=start)
     ]
-    limit = resource.RLIMIT_FSIZE, (1_000_000 if full_first == "feed" else 150_000,) * 2
-    full = scrapy(*arguments, check=False, preexec_fn=lambda: resource.setrlimit(*limit))
+    limit = {resource.RLIMIT_FSIZE: 1_000_000 if full_first == "feed" else 150_000}
+    full = scrapy(*arguments, check=False, limits=limit)
     assert full.returncode == 1
     assert "The job can no longer be saved" in full.stderr
     assert len(web.hits) < 250

@@ -159,10 +159,12 @@ async def test_only_links_to_known_pages_are_left_out(web):
         def parse(self, response):
             self.crawler.engine.crawl(Request(url("C%20"), lambda _: None))
             links = NewLinkExtractor(strip=False).extract_links(response)
-            yield {"links": [link.url for link in links]}
+            yield {"links": links, "stock": StockExtractor(strip=False).extract_links(response)}
 
     (item,) = (await crawl(web, "Opic", Listing)).items
-    assert item["links"] == [url("B#one"), url("B#two"), url("C")]
+    known = url("A"), url("C%20")
+    assert [link.url for link in item["links"][:2]] == [url("B#one"), url("B#two")]
+    assert item["links"] == [each for each in item["stock"] if each.url.split("#")[0] not in known]
 
 
 @every_order

@@ -19,13 +19,10 @@ def project(request):
 
 def run(project, feeds, *more, limit=None, **settings):
     """No file can grow past *limit* bytes, so the write that reaches it is torn."""
-
-    def limit_files():
-        if limit:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-
     arguments = project.arguments("texts", feeds, *more, **settings)
-    return scrapy(*arguments, check=False, preexec_fn=limit_files, **project.options)
+    return scrapy(
+        *arguments, check=False, limits=limit and {resource.RLIMIT_FSIZE: limit}, **project.options
+    )
 
 
 def chain(web, length, seconds):

@@ -62,8 +62,7 @@ def test_the_changed_scrapy_itself_works(web, tmp_path):
 def test_a_last_commit_that_fails(web, tmp_path, when):
     web.pages = graph("A>last")
     arguments = crawl_arguments(web, "Opic", "growing_state", "-a", f"when={when}", JOBDIR=tmp_path)
-    limit = resource.RLIMIT_FSIZE, (500_000, 500_000)
-    done = scrapy(*arguments, check=False, preexec_fn=lambda: resource.setrlimit(*limit))
+    done = scrapy(*arguments, check=False, limits={resource.RLIMIT_FSIZE: 500_000})
     assert (done.returncode, finish_reason(done.stderr)) == (1, "job_not_saved")
     assert finish_reason(scrapy(*arguments).stderr) == "finished"
 

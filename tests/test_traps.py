@@ -7,6 +7,7 @@ from pytest_twisted import ensureDeferred
 
 from scrapy_strategies.analysis.replay import Replay
 from scrapy_strategies.options import Options
+from tests.spiders import Follow
 from tests.support import (
     CLASSIC,
     ONE_AT_A_TIME,

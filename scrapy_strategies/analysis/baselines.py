@@ -1,7 +1,5 @@
 """The two orders that the others are measured between."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 

@@ -1,7 +1,5 @@
 """Every order on one graph."""
 
-from __future__ import annotations
-
 from array import array
 from contextlib import closing
 from functools import partial

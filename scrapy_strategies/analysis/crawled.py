@@ -1,7 +1,5 @@
 """The graph that a crawl has seen, and its export."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from scrapy_strategies.analysis.web import Fetch, Numbers, Web, tidy_links
 from scrapy_strategies.frontier.failures import Failures
 from scrapy_strategies.graph.graph import FETCHED, REQUESTED, SEED, Graph
 from scrapy_strategies.graph.state import State, view
-from scrapy_strategies.urls import comparable_url, public_url, without_credentials
+from scrapy_strategies.urls import comparable_url, public_text, public_url
 
 PAGE_COLUMNS = ["url", "pagerank", "depth", "in_links", "position", "status", "redirect", "items"]
 PAGE_COLUMNS += ["error", "last_visit", "last_change", "link_text"]
@@ -51,7 +49,7 @@ def crawled_web(states: list[State]) -> Web:
         moved = number[np.array([[*moves], [*moves.values()]], np.intp)]
         linking = np.repeat(view(graph.sources), view(graph.degrees))
         links += [number[np.stack([linking, view(graph.targets)])], moved]
-        redirects.update(moved.T.tolist())
+        redirects.update(zip(*moved.tolist(), strict=True))
         starts += number[(flags & SEED > 0) & ~graph.stand_ins()].tolist()
         own = list(graph.fetches())
         # Shards keep no common clock, so each is taken to have fetched at an even pace.
@@ -124,7 +122,7 @@ def write_pages(web: Web, path: Path) -> None:
                     as_text,
                     (fetch.error, fetch.last_visit, fetch.last_change) if fetch else [""] * 3,
                 ),
-                as_text(without_credentials(web.first_texts.get(page, ""))),
+                as_text(public_text(web.first_texts.get(page, ""))),
             ]
 
     write_rows(path, rows())

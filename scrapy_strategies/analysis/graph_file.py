@@ -1,7 +1,5 @@
 """Reading an edge list, as people, SEO crawlers and graph collections write them."""
 
-from __future__ import annotations
-
 import re
 from array import array
 from functools import lru_cache

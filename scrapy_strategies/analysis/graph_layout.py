@@ -1,7 +1,5 @@
 """Telling from the first rows of a graph file where its links are, and which way they go."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator

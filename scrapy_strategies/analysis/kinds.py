@@ -1,7 +1,5 @@
 """What ItemsFirst has learned of kinds of page and of words, for the closing log and ``status``."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """How early an order finds what matters."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

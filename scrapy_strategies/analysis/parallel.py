@@ -1,7 +1,5 @@
 """Running replays side by side, each in a process of its own."""
 
-from __future__ import annotations
-
 import gc
 import multiprocessing
 import os
@@ -24,9 +22,7 @@ def usable_processes() -> int:
     return min(cores or 1, _MOST_PROCESSES)
 
 
-def run_crawls(
-    crawls: Mapping[str, Crawl], processes: int
-) -> Generator[tuple[str, Batch], None, None]:
+def run_crawls(crawls: Mapping[str, Crawl], processes: int) -> Generator[tuple[str, Batch]]:
     """Start the crawls in the given order, and yield their names with batches of their pages."""
     if processes == 1:
         for name, crawl in crawls.items():
@@ -52,7 +48,7 @@ def run_crawls(
                 name, process = running[receiver]
                 try:
                     message = receiver.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     process.join()
                     receiver.close()
                     del running[receiver]

@@ -1,7 +1,5 @@
 """Reading a page table, for ``STRATEGY_PRIOR`` and for item counts."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Iterator

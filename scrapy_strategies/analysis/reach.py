@@ -1,7 +1,5 @@
 """How much of a graph its start pages reach."""
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import replace
 

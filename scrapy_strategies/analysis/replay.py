@@ -1,7 +1,5 @@
 """One crawl of a graph, in simulated time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from heapq import heappop, heappush

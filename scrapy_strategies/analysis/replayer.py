@@ -1,7 +1,5 @@
 """A graph with the conditions under which each order crawls it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice

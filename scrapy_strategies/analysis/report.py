@@ -1,7 +1,5 @@
 """A comparison as one self-contained web page."""
 
-from __future__ import annotations
-
 import base64
 import io
 from html import escape

@@ -1,7 +1,5 @@
 """The table and the recommendation of a comparison."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Text tables on disk."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import os

@@ -1,7 +1,5 @@
 """A whole link graph in memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 

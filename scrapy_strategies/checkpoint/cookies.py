@@ -1,7 +1,5 @@
 """Saving the cookies that Scrapy collects, so that a session outlives a process."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping

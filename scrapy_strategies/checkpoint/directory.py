@@ -1,7 +1,5 @@
 """The storage back end for ``JOBDIR``."""
 
-from __future__ import annotations
-
 import errno
 import json
 import logging

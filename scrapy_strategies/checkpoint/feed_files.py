@@ -1,7 +1,5 @@
 """Local feed files while Scrapy writes to them."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What a job remembers about its feeds."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import secrets

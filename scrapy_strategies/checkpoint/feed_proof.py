@@ -1,7 +1,5 @@
 """How a job recognises the bytes that it wrote to a feed file."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -72,7 +70,7 @@ class PendingWrite:
         try:
             head, _, data = _pending_path(path).read_bytes().partition(b"\n")
             token, before, closing, checksum = json.loads(head)
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return None
         return cls(token, Proof(*before), closing, data) if zlib.crc32(data) == checksum else None
 

@@ -1,7 +1,5 @@
 """Reading the header and the last record of a JSON Lines or CSV file that will be added to."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io
@@ -71,7 +69,7 @@ class Records:
                 row = next(csv.reader(io.StringIO(last, newline=""), **self._dialect), [])
                 return end if len(row) < len(self.header(path, start)) else None
             json.loads(last)
-        except (ValueError, csv.Error):
+        except ValueError, csv.Error:
             return end
         return None
 

@@ -1,7 +1,5 @@
 """One feed of a job, and the rules for which files it may write to."""
 
-from __future__ import annotations
-
 import logging
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Keeping a job's items: feeds are flushed before each commit, and a resume adds to them."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import tempfile

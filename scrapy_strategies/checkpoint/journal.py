@@ -3,8 +3,6 @@
 A frame is a JSON header and the bytes that it describes; docs/job-format.md has the layout.
 """
 
-from __future__ import annotations
-
 import json
 from array import array
 from collections.abc import Iterator

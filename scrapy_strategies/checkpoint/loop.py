@@ -1,7 +1,5 @@
 """The commit loop, which is the same for every storage back end."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterable
 from time import monotonic

@@ -1,7 +1,5 @@
 """Reading the rounds of format 2, in which each page kept its request and had a record."""
 
-from __future__ import annotations
-
 import json
 from array import array
 from collections.abc import Iterable

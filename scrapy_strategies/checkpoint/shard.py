@@ -1,7 +1,5 @@
 """Loading a shard's parts from a store, and collecting their changes for it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from scrapy_strategies.checkpoint.journal import Journal

@@ -1,7 +1,5 @@
 """Reading a stored job without running it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Saving ``spider.state`` in the same commits as the pages that it reflects."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A job directory: one SQLite database, and a lock."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import zlib

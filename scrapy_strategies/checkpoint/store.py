@@ -1,7 +1,5 @@
 """The contract between a shard and whatever stores it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol

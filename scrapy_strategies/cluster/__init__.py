@@ -1,15 +1,10 @@
 """Many workers on one crawl, through Redis. Its modules need the ``redis`` extra."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from scrapy_strategies.errors import StrategyError
-
-if TYPE_CHECKING:
-    from scrapy_strategies.cluster.worker import Worker
-    from scrapy_strategies.lifecycle.plan import Plan
+lazy from scrapy_strategies.cluster.worker import Worker
+lazy from scrapy_strategies.lifecycle.plan import Plan
 
 
 def require_extra() -> None:
@@ -19,6 +14,4 @@ def require_extra() -> None:
 
 def start_worker(plan: Plan) -> Worker:
     require_extra()
-    from scrapy_strategies.cluster.worker import Worker
-
     return Worker(plan)

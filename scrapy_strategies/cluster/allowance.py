@@ -1,7 +1,5 @@
 """A worker's part of ``STRATEGY_BUDGET``. Redis allows downloads before they are made."""
 
-from __future__ import annotations
-
 import math
 from time import monotonic
 

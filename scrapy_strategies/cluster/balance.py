@@ -1,7 +1,5 @@
 """Who should hold which shard. Every worker works out the same answer for itself."""
 
-from __future__ import annotations
-
 from scrapy_strategies.cluster.overview import Overview
 
 

@@ -1,7 +1,5 @@
 """Keeping a download delay across all workers."""
 
-from __future__ import annotations
-
 import redis
 from scrapy import Request
 from scrapy.http import Response

@@ -1,7 +1,5 @@
 """What a shard does with the messages of other shards."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The shards that a worker holds, as the lifecycle sees them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from time import monotonic

@@ -1,7 +1,5 @@
 """Checks that a worker and the job that it joins agree."""
 
-from __future__ import annotations
-
 import logging
 from hashlib import blake2b
 from typing import NamedTuple
@@ -62,7 +60,7 @@ def join(plan: Plan) -> Joined:
         raise StrategyError('STRATEGY_SITE_BUDGET needs STRATEGY_SHARD_BY = "site".')
     assert options.redis_url is not None
     server = RedisJob(options.redis_url, options.job)
-    order, tracks_coverage = signature(plan.strategy, options)
+    order, tracks_coverage, *_ = signature(plan.strategy, options)
     mine = {
         "spider": plan.spider.name,
         "order": str(order),

@@ -1,7 +1,5 @@
 """Which shards a worker takes and gives up."""
 
-from __future__ import annotations
-
 import logging
 from time import monotonic
 

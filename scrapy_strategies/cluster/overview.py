@@ -1,7 +1,5 @@
 """What every worker learns of the whole job with each heartbeat."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Left alone, rank crosses to another shard only with a new link, and a shard pass
 has been sent only while it fetches. The coverage bound counts all such rank as not yet fetched.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from time import monotonic
 

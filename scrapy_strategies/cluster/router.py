@@ -4,8 +4,6 @@ A foreign page has a number here like any other. That drops repeats before they 
 lets the page collect score until the next commit carries it off.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from time import monotonic

@@ -1,7 +1,5 @@
 """A job's keys in Redis. Every call blocks, and belongs off the event loop."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A shard while a worker holds it."""
 
-from __future__ import annotations
-
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import Batch
 from scrapy_strategies.cluster.inbox import Inbox

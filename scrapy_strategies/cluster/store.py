@@ -1,7 +1,5 @@
 """Writing shards to Redis, and reading them back. Every call blocks."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Iterator

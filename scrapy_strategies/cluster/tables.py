@@ -1,7 +1,5 @@
 """The tables of a job's rounds in Redis: a hash for each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from time import sleep

@@ -1,7 +1,5 @@
 """The storage back end for Redis: one worker's part in a shared crawl."""
 
-from __future__ import annotations
-
 import logging
 import secrets
 import socket

@@ -1,7 +1,5 @@
 """``scrapy strategies``. Scrapy imports this for every command, so the work is imported late."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import os

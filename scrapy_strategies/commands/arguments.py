@@ -1,7 +1,5 @@
 """The command line of each action."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """``status``, ``export`` and ``delete``."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections import Counter, defaultdict

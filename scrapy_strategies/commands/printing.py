@@ -10,4 +10,4 @@ def print_table(rows: list[list[str]]) -> None:
     rows = [[printable(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
-        print(name.ljust(first), *map(str.rjust, cells, widths), sep="  ")
+        print(name.ljust(first), *map(str.rjust, cells, widths, strict=True), sep="  ")

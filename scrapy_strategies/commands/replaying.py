@@ -1,7 +1,5 @@
 """``order`` and ``compare``."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import sys
@@ -31,6 +29,7 @@ from scrapy_strategies.settings import read_options
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.items_first import ItemsFirst
 from scrapy_strategies.urls import comparable_url
+lazy from scrapy_strategies.analysis.report import html_report
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +91,6 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
     for reason, line in result.advice():
         print(f"\n{reason}:\n{line}")
     if arguments.html:
-        from scrapy_strategies.analysis.report import html_report
-
         page = html_report(result, Path(arguments.source or arguments.job or "the job").name)
         try:
             Path(arguments.html).parent.mkdir(parents=True, exist_ok=True)

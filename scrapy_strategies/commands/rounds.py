@@ -1,7 +1,5 @@
 """What ``status`` and ``export`` say of a job's rounds."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path

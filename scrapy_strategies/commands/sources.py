@@ -1,7 +1,5 @@
 """Finding the job that a command is about."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Callable, Iterator
@@ -9,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy.settings import BaseSettings
 
@@ -21,9 +19,9 @@ from scrapy_strategies.graph.graph import ALL_LOGS
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.options import Options
 from scrapy_strategies.rounds.tables import Tables
-
-if TYPE_CHECKING:
-    from scrapy_strategies.cluster.server import RedisJob
+lazy from scrapy_strategies.cluster.server import RedisJob
+lazy from scrapy_strategies.cluster.store import snapshots
+lazy from scrapy_strategies.cluster.tables import RedisTables
 
 
 @dataclass
@@ -40,8 +38,6 @@ def redis_job(name: str, options: Options) -> RedisJob:
             f"To find the job {name!r}, put STRATEGY_REDIS_URL in the environment or the settings."
         )
     cluster.require_extra()
-    from scrapy_strategies.cluster.server import RedisJob
-
     return RedisJob(options.redis_url, name)
 
 
@@ -84,9 +80,6 @@ def stored_job(
 
 
 def _shared_job(server: RedisJob, logs: frozenset[str]) -> StoredJob:
-    from scrapy_strategies.cluster.store import snapshots
-    from scrapy_strategies.cluster.tables import RedisTables
-
     @contextmanager
     def tables() -> Iterator[Tables]:
         with server.reachable():

@@ -1,7 +1,5 @@
 """Noticing a Scrapy whose private parts are not the ones that this release knows."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from typing import Any

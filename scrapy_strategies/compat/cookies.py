@@ -1,7 +1,5 @@
 """The jars of Scrapy's cookie middleware."""
 
-from __future__ import annotations
-
 from collections import UserDict, defaultdict
 from collections.abc import Callable
 from http.cookiejar import CookieJar as StandardJar

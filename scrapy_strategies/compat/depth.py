@@ -1,7 +1,5 @@
 """The step of Scrapy's depth middleware that drops a request."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The private parts of the downloader, above all its slots."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection

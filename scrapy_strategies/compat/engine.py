@@ -1,7 +1,5 @@
 """The private parts of the engine and the scraper: following a request, and checking that we do."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable

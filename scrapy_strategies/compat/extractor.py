@@ -1,7 +1,5 @@
 """The private parts of link extractors and of a CrawlSpider's rules."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace

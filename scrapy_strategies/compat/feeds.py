@@ -1,7 +1,5 @@
 """The private parts of feed exports."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any

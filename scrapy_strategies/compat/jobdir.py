@@ -1,7 +1,5 @@
 """The private parts of what Scrapy itself keeps in JOBDIR: spider.state and fingerprints."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The private attributes of a request, and Scrapy's weak references to requests and items."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from operator import attrgetter

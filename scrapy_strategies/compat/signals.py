@@ -1,7 +1,5 @@
 """Who listens to Scrapy's signals, which only PyDispatcher's own registry can tell."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pydispatch import dispatcher

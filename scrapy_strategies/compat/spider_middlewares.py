@@ -1,7 +1,5 @@
 """The private parts of the chain of spider middlewares."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from scrapy.crawler import Crawler

@@ -1,7 +1,5 @@
 """The private parts of the stats collector."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Holding a level back until the levels before it are through."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from heapq import heappop, heappush
 

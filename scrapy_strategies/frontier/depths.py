@@ -1,7 +1,5 @@
 """``DEPTH_LIMIT`` by the shortest path to each page, whatever order the pages are fetched in."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Which pages have failed, and why."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np

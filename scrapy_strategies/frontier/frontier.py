@@ -1,7 +1,5 @@
 """The frontier: the pages of a crawl, and the state of each request for them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pages that go after all others, because they closed the spider in an earlier run."""
 
-from __future__ import annotations
-
 from scrapy_strategies.graph.state import State
 
 

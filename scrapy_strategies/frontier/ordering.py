@@ -1,7 +1,5 @@
 """Keeping the queue in step with what the strategy and the trap guard learn."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from scrapy_strategies.frontier.page_tickets import PageTickets

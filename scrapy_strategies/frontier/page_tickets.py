@@ -1,7 +1,5 @@
 """The waiting tickets of each page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """Moving the requests of a suspected trap behind all others, and back."""
 
-from __future__ import annotations
-
 from scrapy_strategies.frontier.tickets import POSTPONED, SCORED, Tickets
 from scrapy_strategies.frontier.traps import TrapGuard
 from scrapy_strategies.frontier.waiting import WaitingTickets

@@ -1,7 +1,5 @@
 """The two-level queue: a heap for each download slot, and a heap of the slots that are ready."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace

@@ -1,7 +1,5 @@
 """Telling whether a new URL says anything new, given its linking page and the URLs before it."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator

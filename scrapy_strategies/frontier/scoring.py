@@ -1,7 +1,5 @@
 """Keeps the strategy, and the coverage figure beside it, told of what the crawl finds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from scrapy_strategies.graph.graph import (

@@ -1,7 +1,5 @@
 """``STRATEGY_SITE_BUDGET``: the most pages to fetch from each site."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict, deque
 
 import numpy as np

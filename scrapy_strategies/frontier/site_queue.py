@@ -1,7 +1,5 @@
 """A level above the slot queue, for strategies that score sites."""
 
-from __future__ import annotations
-
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The states of a ticket outside the queue: new, resting, woken and closed."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from scrapy_strategies.frontier.last_pages import LastPages

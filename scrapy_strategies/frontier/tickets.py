@@ -1,7 +1,5 @@
 """Requests as numbered tickets, and the keys that put them in order."""
 
-from __future__ import annotations
-
 from array import array
 from typing import Any
 

@@ -4,8 +4,6 @@
 products, or hold items as the pages of an API do.
 """
 
-from __future__ import annotations
-
 import logging
 
 from scrapy_strategies.frontier.relations import Page, Relations
@@ -132,7 +130,7 @@ class TrapGuard:
         addresses = kinds.classify_links(visit)
         source = Page(address_of(visit.url), kinds.shape(visit.page))
         shapes = [kinds.shape(page) for page, _ in visit.found]
-        links = [*map(Page, addresses, shapes)]
+        links = [*map(Page, addresses, shapes, strict=True)]
         all_new = len(links) == len(visit.links)
         relation = families.relation[visit.page]
         related = self._relations.relate(source, relation, items > 0, links, all_new)

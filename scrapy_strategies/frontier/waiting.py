@@ -1,7 +1,5 @@
 """Which waiting ticket is next, given tiers, turns and the barrier."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """What the trap guard has found out about pages whose URLs say nothing new."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numpy.typing import NDArray

@@ -1,7 +1,5 @@
 """The link graph as far as the crawl has seen it."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The index of known pages: a 128-bit key in, a page number out."""
 
-from __future__ import annotations
-
 import struct
 from array import array
 from itertools import pairwise

@@ -4,8 +4,6 @@ A shape spells out only the words that recur. ``0`` stands for a number, and ``*
 else. ItemsFirst learns what each kind gives, and the trap guard where each kind leads.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Container, Sequence
 from string import punctuation

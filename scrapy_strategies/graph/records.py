@@ -1,7 +1,5 @@
 """What a strategy is told of a page: the link to it, its visit, and how that ended."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,23 +1,16 @@
 """Flat arrays that hold everything a frontier knows, in a form that a store can save."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    _Array = array[Any]
-else:
-    _Array = array
-
 _set_item = array.__setitem__
 
 
-class TrackedColumn(_Array):
+class TrackedColumn(array[Any]):
     """A column of a saved job. It notes each write by itself, so that none can be left unsaved."""
 
     __slots__ = ("all_changed", "changed_rows")
@@ -28,7 +21,7 @@ class TrackedColumn(_Array):
         _set_item(self, row, value)
         try:
             self.changed_rows.append(row)
-        except (TypeError, OverflowError):  # a slice, or a row counted from the end
+        except TypeError, OverflowError:  # a slice, or a row counted from the end
             self.all_changed = True
 
 

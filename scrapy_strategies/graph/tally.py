@@ -1,7 +1,5 @@
 """Counting texts in little memory."""
 
-from __future__ import annotations
-
 from zlib import crc32
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A download that has failed, while it is not known whether its page or its host is at fault."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -93,5 +91,5 @@ def _moment(text: str) -> float | None:
     try:
         moment = parsedate_to_datetime(text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError, IndexError):
+    except ValueError, OverflowError, IndexError:
         return None

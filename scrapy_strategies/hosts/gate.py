@@ -1,7 +1,5 @@
 """The lifecycle's ``Hosts``: a slot's host is serving, is not hogging, and has room."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable

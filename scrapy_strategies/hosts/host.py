@@ -5,8 +5,6 @@ known, its result is kept from Scrapy. Failures in a row raise an alarm: the hos
 at a time, the *probe*. If that fails too, the host is away, and its pages lose no attempt.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Sending no faster than a host with a rate limit serves."""
 
-from __future__ import annotations
-
 from collections import deque
 
 # A host is limiting if so many of its last answers were 429s.

@@ -4,8 +4,6 @@ The downloader enforces politeness by itself. This only keeps requests in the fr
 they can still be overtaken, until it is ready for them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from scrapy import Request

@@ -1,7 +1,5 @@
 """Keeping hosts that are slow, or that time out, from filling the downloader."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice

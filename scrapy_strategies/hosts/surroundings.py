@@ -1,7 +1,5 @@
 """What a troubled host needs of the crawl: its waiting pages, a timer, and the log."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections import Counter, deque

@@ -4,8 +4,6 @@ They cannot go back into the frontier, so they wait here, outside the downloader
 as probes. A ``Host`` cannot judge them, since a host of files has no waiting page to probe with.
 """
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Admitting a request: what it means for the frontier, as a start page, link, redirect or retry."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Making the spider wait while requests arrive faster than they can be saved."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """``STRATEGY_BUDGET``: the most downloads in a job's round."""
 
-from __future__ import annotations
-
 from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response

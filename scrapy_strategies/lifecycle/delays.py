@@ -1,7 +1,5 @@
 """Requests that sit out a time: those with ``meta["delay"]``, and retries after Retry-After."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from scrapy.utils.asyncio import CallLaterResult, call_later

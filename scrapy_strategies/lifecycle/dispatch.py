@@ -1,7 +1,5 @@
 """Deciding what to hand out now, and waking the engine when that changes."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -232,7 +230,7 @@ class Dispatcher:
 
     def _on_progress(self, fetch: Fetch) -> None:
         self._exactness.moving()
-        if fetch.shard.frontier.is_refreshing:
+        if fetch.shard.frontier.is_refreshing and fetch not in self.fetches.undecided:
             self._refresher.start()
         target = self._plan.options.stop_at_coverage
         if target and self.starts.finished and (self._job.coverage() or 0) >= target:

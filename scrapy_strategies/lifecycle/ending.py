@@ -1,7 +1,5 @@
 """Why a crawl ends. One that has left work unsaved or undone never ends as ``finished``."""
 
-from __future__ import annotations
-
 import logging
 
 import scrapy

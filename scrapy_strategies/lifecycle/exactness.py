@@ -1,7 +1,5 @@
 """Watching an exact order while it holds requests back for the ones in progress."""
 
-from __future__ import annotations
-
 import logging
 from time import monotonic
 

@@ -1,7 +1,5 @@
 """Writing the link graph and the page table when a crawl ends."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable

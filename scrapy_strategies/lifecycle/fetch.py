@@ -1,7 +1,5 @@
 """A request that has been handed out, and what has come of it so far."""
 
-from __future__ import annotations
-
 import logging
 import math
 from time import monotonic
@@ -136,7 +134,7 @@ class Fetches(dict[Request, Fetch]):
 def _weight(value: object, request: Request) -> float:
     try:
         weight = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         weight = math.nan
     if 0 <= weight <= 1e30:
         return weight

@@ -1,7 +1,5 @@
 """Following each request that is handed out until its items have left the pipelines."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the lifecycle asks about hosts. ``hosts/`` has the answers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """Items as text that is equal exactly if their values are, in any process and Python version."""
 
-from __future__ import annotations
-
 import datetime
 import secrets
 from collections.abc import Collection, Mapping, Set

@@ -1,7 +1,5 @@
 """The shards that a process works on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Which page a request is for."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from hashlib import blake2b
 

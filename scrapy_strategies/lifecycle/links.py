@@ -1,7 +1,5 @@
 """What a strategy gets to know of a request: its callback, its link's text, a sitemap's hints."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -75,7 +73,7 @@ def _last_segment(href: str) -> str:
 def _priority(text: Any) -> float | None:
     try:
         return float(text) if 0 <= float(text) <= 1 else None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 
@@ -85,5 +83,5 @@ def _seconds(text: Any) -> float | None:
         text = str(text).strip()
         moment = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :] if len(text) < 8 else text)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

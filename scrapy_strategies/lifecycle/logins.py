@@ -1,7 +1,5 @@
 """Logging in again on a resume, and noticing pages that are turned away for want of a login."""
 
-from __future__ import annotations
-
 import math
 import re
 from time import monotonic

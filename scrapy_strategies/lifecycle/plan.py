@@ -1,7 +1,5 @@
 """What all the parts of one crawl are made from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

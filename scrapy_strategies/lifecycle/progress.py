@@ -1,7 +1,5 @@
 """The ``strategy/*`` stats and the periodic log line."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

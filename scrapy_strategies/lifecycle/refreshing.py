@@ -1,7 +1,5 @@
 """Recomputing scores between the crawl's own steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from time import monotonic
 

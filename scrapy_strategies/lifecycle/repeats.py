@@ -1,7 +1,5 @@
 """Telling repeats from new requests, early where that is invisible to the spider."""
 
-from __future__ import annotations
-
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware

@@ -1,7 +1,5 @@
 """What the closing log says of failed pages."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable

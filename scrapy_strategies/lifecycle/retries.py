@@ -1,7 +1,5 @@
 """Which downloads have failed, which may be sent again, and where a retry goes in the order."""
 
-from __future__ import annotations
-
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response

@@ -1,7 +1,5 @@
 """What the lifecycle asks of a round. ``rounds/`` has the answers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """A frontier together with the requests behind its tickets."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace

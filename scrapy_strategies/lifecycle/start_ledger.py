@@ -1,7 +1,5 @@
 """Which start requests a job has had, of those that no dupefilter stops."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from hashlib import blake2b
 from time import monotonic

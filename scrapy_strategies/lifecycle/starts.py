@@ -1,7 +1,5 @@
 """Reading ``start()`` no faster than the crawl needs it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Any

@@ -1,7 +1,5 @@
 """Counting the items that are worth a request, for an order that learns from them."""
 
-from __future__ import annotations
-
 from typing import Any
 from urllib.parse import urlsplit
 from zlib import crc32

@@ -1,7 +1,5 @@
 """The requests of consecutive tickets, in one string of bytes."""
 
-from __future__ import annotations
-
 import marshal
 from array import array
 from collections.abc import Iterable, Iterator
@@ -248,7 +246,7 @@ def _are_plain_headers(headers: list[Any], encodings: set[str]) -> bool:
 
 def _common_prefix(urls: list[str]) -> str:
     first, last = min(urls, default=""), max(urls, default="")
-    return first[: [*map(eq, first, last), False].index(False)]
+    return first[: [*map(eq, first, last, strict=False), False].index(False)]
 
 
 def _types(values: Iterable[object]) -> set[type]:

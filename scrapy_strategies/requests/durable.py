@@ -1,7 +1,5 @@
 """The requests of a saved or shared job."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The fields of a request, as packing and the codecs see them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any

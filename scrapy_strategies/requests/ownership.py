@@ -1,7 +1,5 @@
 """Whether an object can be taken apart and built again without anybody noticing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import chain

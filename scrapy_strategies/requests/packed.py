@@ -1,7 +1,5 @@
 """Waiting requests in memory, and when they are packed."""
 
-from __future__ import annotations
-
 from heapq import heappop, heappush
 from itertools import compress
 from sys import getrefcount

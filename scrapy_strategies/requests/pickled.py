@@ -1,7 +1,5 @@
 """Requests as bytes that another process can read."""
 
-from __future__ import annotations
-
 import inspect
 import pickle
 from types import FunctionType
@@ -62,7 +60,7 @@ class RequestCodec:
     def _class(self, path: str) -> type[Request]:
         try:
             cls: type[Request] = load_object(path)
-        except (ImportError, NameError, ValueError):
+        except ImportError, NameError, ValueError:
             raise StrategyError(
                 f"Saved requests are of class {path}, which is gone. If it was moved or renamed, "
                 "import it under its old name."

@@ -1,7 +1,5 @@
 """Requests as plain data. Reading one imports nothing, and calls nothing that it names."""
 
-from __future__ import annotations
-
 import datetime
 import sys
 from collections.abc import Callable

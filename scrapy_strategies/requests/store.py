@@ -1,7 +1,5 @@
 """The contract between a shard and whatever keeps its requests."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 

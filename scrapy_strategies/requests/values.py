@@ -4,8 +4,6 @@ A value is taken apart only if nothing else refers to it and its type is known. 
 *kept*: the data holds its index in a list of live objects.
 """
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal

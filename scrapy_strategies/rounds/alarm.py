@@ -1,7 +1,5 @@
 """Whether a round has failed: most pages that gave items or requests last time now give none."""
 
-from __future__ import annotations
-
 import shlex
 
 from scrapy_strategies.rounds.tally import Totals

@@ -3,8 +3,6 @@
 In a shop's list, that is the tile with a product's name and price.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict
@@ -85,7 +83,7 @@ class JsonCards:
         try:
             if _JSON_START(response.body):
                 self._add(json.loads(response.body))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             self._cards.clear()
 
     def text(self, url: str) -> bytes:

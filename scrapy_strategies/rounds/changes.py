@@ -1,7 +1,5 @@
 """Which items are new, changed and removed: what a round has given, against what was reported."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """What the crawl says about a page before fetching it. It travels with the page's request."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 from zlib import crc32
 

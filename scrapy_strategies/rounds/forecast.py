@@ -1,7 +1,5 @@
 """What the history says about a round before it begins: which pages are worth a download."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a shard remembers of each page from round to round."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Items as the job stores and compares them: as JSON, with the values that a feed would have."""
 
-from __future__ import annotations
-
 import json
 import logging
 import struct

@@ -1,7 +1,5 @@
 """Which pages are lists: those through which the spider reaches others."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The downloader middleware that saves responses, and answers with them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import suppress

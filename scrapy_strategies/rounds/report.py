@@ -1,7 +1,5 @@
 """Reporting a round's changes as a run ends: to STRATEGY_CHANGES, to a signal and to the log."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -1,11 +1,9 @@
 """Responses as bytes. A site's pages share most of their text, so a few serve as a dictionary."""
 
-from __future__ import annotations
-
 import json
 import secrets
-import sys
 from collections import Counter, OrderedDict
+from compression import zstd
 from ipaddress import ip_address
 
 import numpy as np
@@ -16,11 +14,6 @@ from scrapy_strategies.compat.downloader import given_encoding
 from scrapy_strategies.rounds.results import Attempt, Packed
 from scrapy_strategies.rounds.shard import ShardRound
 from scrapy_strategies.rounds.tables import RoundStore
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 #: A larger response is not saved, and so is downloaded in every round.
 MOST_BYTES = 8 << 20

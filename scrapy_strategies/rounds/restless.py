@@ -1,7 +1,5 @@
 """Naming a field that makes every item seem changed, such as the time of scraping."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

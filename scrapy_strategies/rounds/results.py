@@ -1,7 +1,5 @@
 """What a fetch in a round has shown of its page."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A running round: the lifecycle's ``Round``, which joins the parts of this package."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """One shard's part in a round: what it remembers, counts and has yet to store."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 from zlib import crc32

@@ -1,7 +1,5 @@
 """Which of a shard's requests are downloaded, and when; the others get saved responses."""
 
-from __future__ import annotations
-
 import math
 import random
 from array import array

@@ -1,7 +1,5 @@
 """A job's rounds, and what each has come to."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, field
 

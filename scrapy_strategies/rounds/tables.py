@@ -1,7 +1,5 @@
 """What a round needs from a storage back end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol

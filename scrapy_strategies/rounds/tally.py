@@ -1,7 +1,5 @@
 """A round's counts. Each shard keeps its own, and workers add them up."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any

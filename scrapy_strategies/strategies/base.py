@@ -1,7 +1,5 @@
 """What the frontier asks of a crawl order."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar

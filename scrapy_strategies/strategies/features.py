@@ -1,7 +1,5 @@
 """What ItemsFirst knows of a link before it is followed, as numbered features."""
 
-from __future__ import annotations
-
 import re
 from array import array
 from collections import Counter

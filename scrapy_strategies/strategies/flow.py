@@ -6,8 +6,6 @@ where rank enters. Every step in between is a lower bound on the same scale, whi
 recomputation start warm, and lets it pause at any point while the crawl goes on.
 """
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Iterator

@@ -12,8 +12,6 @@ An earlier crawl knows better than these signs: with a prior, partial PageRank a
 A sitemap's priority and lastmod multiply the score.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from time import time
 from typing import Any

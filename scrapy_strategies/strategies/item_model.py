@@ -1,7 +1,5 @@
 """What ItemsFirst has learned: how many items a request for a page promises."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -6,8 +6,6 @@
 importance decides only between pages on one step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import exp, log
 

@@ -1,7 +1,5 @@
 """What the frontier asks of an order in which each outcome may change every score."""
 
-from __future__ import annotations
-
 from scrapy_strategies.graph.records import Link, Visit
 from scrapy_strategies.strategies.base import Strategy
 

@@ -1,7 +1,5 @@
 """What an earlier crawl knows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 

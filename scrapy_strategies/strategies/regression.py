@@ -1,7 +1,5 @@
 """Logistic regression that learns from one example at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import pi, tanh
 from typing import Any
