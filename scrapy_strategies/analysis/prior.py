@@ -51,7 +51,7 @@ def _cells(path: Path, name: str) -> Iterator[tuple[int, str, str]]:
 def read_link_texts(path: Path) -> dict[str, str]:
     """Return the text of the first link to each page. A table need not have them."""
     try:
-        return {url: text for _, url, text in _cells(path, "link_text")}
+        return {url: text for _, url, text in _cells(path, "linktext")}
     except MissingColumn:
         return {}
 
