@@ -1,33 +1,40 @@
 """Scrapy's link extractor, without doing the same work for each link again."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Any, Self
 from urllib.parse import urljoin, urlsplit
 
 from lxml import etree
 from scrapy import Spider
-from scrapy.http import TextResponse
+from scrapy.http import HtmlResponse, TextResponse
 from scrapy.link import Link
 from scrapy.linkextractors.lxmlhtml import XHTML_NAMESPACE, LxmlLinkExtractor
 from scrapy.utils.misc import rel_has_nofollow
 from scrapy.utils.python import unique
 from w3lib.url import canonicalize_url, safe_url_string
 
-from scrapy_strategies.compat.engine import running_scheduler
 from scrapy_strategies.compat.extractor import (
+    allowed_schemes,
+    base_url,
     crawl_rules,
     extractor_is_customised,
     passes_address_filters,
     scan_hrefs,
     scanned_names,
+    unknown_arguments,
     value_processor,
 )
 from scrapy_strategies.lifecycle.repeats import KnownLinks, known_links
 
+logger = logging.getLogger(__name__)
+
 CACHE_SIZE = 50_000
+_SAMPLE = """<a href="c?b=1&a=2">one</a> <a href="c?a=2&b=1#x"><b>two</b></a> <a href="c?a=2&b=1">
+    </a> <area href=" ../d é " rel="nofollow"> <a href="/e.pdf"></a> <a href="mailto:f"></a>"""
 _HTML_SPACE = " \t\n\r\x0c"
 _SEGMENT = r"(?!\.)[\w.~!$&()*+,=@\-]+"
 # Joining and escaping leave these as they are, except for the leading "../". "#x" is the
@@ -86,7 +93,8 @@ class LinkExtractor(LxmlLinkExtractor):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._prepare()
+        if not obstacle():
+            self._prepare()
 
     @classmethod
     def standing_in_for(cls, stock: LxmlLinkExtractor) -> Self:
@@ -107,9 +115,12 @@ class LinkExtractor(LxmlLinkExtractor):
         return self._links(response, None)
 
     def _links(self, response: TextResponse, known: KnownLinks | None) -> list[Link]:
-        if extractor_is_customised(self):
+        if obstacle() or extractor_is_customised(self):
             links = super().extract_links(response)
             return [link for link in links if not (known and known.record_url(link.url))]
+        return self._find_links(response, known)
+
+    def _find_links(self, response: TextResponse, known: KnownLinks | None) -> list[Link]:
         if self.restrict_xpaths:
             parts = [part for xpath in self.restrict_xpaths for part in response.xpath(xpath)]
         else:
@@ -123,9 +134,8 @@ class LinkExtractor(LxmlLinkExtractor):
         self, root: Any, response: TextResponse, known: KnownLinks | None
     ) -> Iterator[Link]:
         scheme = urlsplit(response.url).scheme
-        schemes = {"http", "https", scheme} if self.schemes is None else self.schemes
         checked = self._cache(scheme, response.encoding)
-        join = _Joiner(response.base_url, self._joined).join
+        join = _Joiner(base_url(response), self._joined).join
         strip, once = self.link_extractor.strip, self.link_extractor.unique
         process, allow, deny = value_processor(self), self.allow_res, self.deny_res
         seen_hrefs: set[str] = set()
@@ -141,7 +151,7 @@ class LinkExtractor(LxmlLinkExtractor):
                 return None
             if absolute in checked:
                 return checked[absolute]
-            result = self._check(absolute, response, schemes)
+            result = self._check(absolute, response, scheme)
             if isinstance(absolute, str) and _ABSOLUTE(absolute):
                 if len(checked) >= CACHE_SIZE:
                     checked.clear()
@@ -193,13 +203,18 @@ class LinkExtractor(LxmlLinkExtractor):
 
     def _cache(self, scheme: str, encoding: str) -> dict[str, str | None]:
         # Spiders do add to these sets while they crawl.
-        filters = [self.allow_domains, self.deny_domains, self.deny_extensions, self.schemes]
+        filters = [
+            self.allow_domains,
+            self.deny_domains,
+            self.deny_extensions,
+            allowed_schemes(self),
+        ]
         if filters != self._filters or len(self._checked) > 8:
             self._filters = [None if each is None else set(each) for each in filters]
             self._checked.clear()
         return self._checked.setdefault((scheme, encoding), {})
 
-    def _check(self, url: str, response: TextResponse, schemes: set[str]) -> str | None:
+    def _check(self, url: str, response: TextResponse, scheme: str) -> str | None:
         """Return a link's final URL, if the filters that ignore fragments pass it."""
         # Fragments are escaped in the page's encoding, and UTF-16 changes even an x.
         if not (_is_final(url) and "x".encode(response.encoding) == b"x"):
@@ -208,7 +223,7 @@ class LinkExtractor(LxmlLinkExtractor):
             except ValueError:
                 return None
             url = urljoin(response.url, url)
-        return url if passes_address_filters(self, url, schemes) else None
+        return url if passes_address_filters(self, url, scheme) else None
 
 
 class NewLinkExtractor(LinkExtractor):
@@ -218,7 +233,7 @@ class NewLinkExtractor(LinkExtractor):
     """
 
     def extract_links(self, response: TextResponse) -> list[Link]:
-        known = known_links(running_scheduler(), response)
+        known = known_links(response)
         if known is None or not known.takes_urls:
             return self._links(response, None)
         links = self._links(response, known)
@@ -229,9 +244,29 @@ class NewLinkExtractor(LinkExtractor):
 def speed_up_rules(spider: Spider) -> bool:
     """Put our extractor behind each CrawlSpider rule that has Scrapy's. Return whether any has."""
     rules = [r for r in crawl_rules(spider) if type(r.link_extractor) is LxmlLinkExtractor]
+    if not rules or obstacle():
+        return False
     for rule in rules:
         rule.link_extractor = LinkExtractor.standing_in_for(rule.link_extractor)
-    return bool(rules)
+    return True
+
+
+@cache
+def obstacle() -> str | None:
+    """Compare our links with Scrapy's on a sample. Return why ours cannot be used, and log it."""
+    page = HtmlResponse("http://example.com/a/b", body=_SAMPLE, encoding="utf-8")
+    try:
+        cause = ", ".join(sorted(unknown_arguments())) or None
+        cause = cause and f"it has the unknown arguments {cause}"
+        for stock in LxmlLinkExtractor(), LxmlLinkExtractor(deny="d", canonicalize=True):
+            ours = LinkExtractor.standing_in_for(stock)
+            if ours._find_links(page, None) != stock.extract_links(page):
+                cause = "it finds other links"
+    except Exception as error:
+        cause = f"it has changed: {error!r}"
+    if cause:
+        logger.info("The faster link extractor is off. Scrapy's is used, since %s.", cause)
+    return cause
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """The spider middleware that records links to known pages and drops their requests."""
 
 from collections.abc import AsyncIterator
-from typing import Any, Self
+from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -9,8 +9,8 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpErrorMiddleware
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spidermiddlewares.start import StartSpiderMiddleware
-from scrapy.utils.asyncio import sleep
 
+from scrapy_strategies.compat.loop import sleep
 from scrapy_strategies.compat.spider_middlewares import insert_spider_middleware, output_chain
 from scrapy_strategies.lifecycle.repeats import Repeats, known_links
 
@@ -23,17 +23,10 @@ _OUTPUTS_WITHOUT_PAUSE, _OUTPUTS_BETWEEN_PAUSES = 1000, 200
 class LinkGraphMiddleware:
     """The scheduler installs this unless it is listed in ``SPIDER_MIDDLEWARES``."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
     async def process_spider_output(
         self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        known = known_links(self._crawler.engine.scheduler, response)
+        known = known_links(response)
         count = 0
         try:
             async for output in result:
@@ -58,7 +51,7 @@ def install(crawler: Crawler, repeats: Repeats) -> None:
     }
     last = max(others, default=-1)
     if not ours:
-        insert_spider_middleware(crawler, last + 1, LinkGraphMiddleware(crawler))
+        insert_spider_middleware(crawler, last + 1, LinkGraphMiddleware())
     elif ours[0] < last:
         repeats.later_middleware = others[last]
     for each in others.values():

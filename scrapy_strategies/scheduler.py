@@ -9,8 +9,7 @@ from typing import ClassVar, Self
 from scrapy import Request, Spider
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
-from scrapy.dupefilters import DiskDupeFilter, RFPDupeFilter
-from scrapy.http import Response
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
@@ -19,10 +18,12 @@ from scrapy_strategies import cluster, middleware
 from scrapy_strategies.analysis.prior import load_prior
 from scrapy_strategies.checkpoint.directory import JobDirectory
 from scrapy_strategies.checkpoint.loop import Backend, CommitLoop
+from scrapy_strategies.compat.closing import is_inspection, refuse
 from scrapy_strategies.compat.depth import let_deep_requests_through
-from scrapy_strategies.compat.engine import EngineHooks, is_inspection
-from scrapy_strategies.compat.jobdir import take_over_spider_state
-from scrapy_strategies.compat.request import check_request_class
+from scrapy_strategies.compat.dupefilters import STOCK_DUPEFILTERS, has_own_database
+from scrapy_strategies.compat.engine import EngineHooks
+from scrapy_strategies.compat.jobdir import move_jobdir, take_over_spider_state
+from scrapy_strategies.compat.packing import packing_obstacle
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
 from scrapy_strategies.hosts.gate import HostGate
@@ -36,9 +37,10 @@ from scrapy_strategies.lifecycle.job import Job, LocalJob
 from scrapy_strategies.lifecycle.links import watch_sitemaps
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.progress import Progress
-from scrapy_strategies.lifecycle.repeats import STOCK_DUPEFILTERS, KnownLinks, Repeats
+from scrapy_strategies.lifecycle.repeats import Repeats
 from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.paths import PLACEHOLDER, attributes_in, fill
 from scrapy_strategies.requests.store import MemoryRequests
 from scrapy_strategies.rounds.round import RunningRound
 from scrapy_strategies.settings import read_options, warn_of_leftovers
@@ -65,7 +67,17 @@ def _is_not_refusal(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], StrategyError))
 
 
-def _open_backend(plan: Plan, jobdir: str | None, dupefilter: type) -> Backend | None:
+def _jobdir(crawler: Crawler, spider: Spider) -> Path | None:
+    template = str(crawler.settings["JOBDIR"] or "")
+    if PLACEHOLDER.search(template) and not Path(template, "strategies.sqlite3").exists():
+        try:
+            move_jobdir(crawler, fill(template, attributes_in(template, spider)))
+        except StrategyError as error:
+            raise StrategyError(f"JOBDIR: {error}") from None
+    return Path(crawler.settings["JOBDIR"]) if template else None
+
+
+def _open_backend(plan: Plan, jobdir: Path | None, dupefilter: type) -> Backend | None:
     """Choose the storage back end."""
     if plan.options.redis_url:
         if dupefilter not in STOCK_DUPEFILTERS:
@@ -85,12 +97,12 @@ def _open_backend(plan: Plan, jobdir: str | None, dupefilter: type) -> Backend |
             "STRATEGY_REDIS_URL and STRATEGY_JOB."
         )
     if jobdir:
-        if issubclass(dupefilter, DiskDupeFilter) and dupefilter is not DiskDupeFilter:
+        if has_own_database(dupefilter):
             raise StrategyError(
                 "A subclass of DiskDupeFilter saves on a schedule of its own, and would lose "
                 "pages in a crash. Derive DUPEFILTER_CLASS from RFPDupeFilter instead."
             )
-        return JobDirectory(plan, Path(jobdir))
+        return JobDirectory(plan, jobdir)
     return None
 
 
@@ -122,6 +134,7 @@ class StrategyScheduler(BaseScheduler):
         except StrategyError as error:
             logger.error("%s", error)
             logging.getLogger("asyncio").addFilter(_is_not_refusal)
+            refuse(crawler)
             raise
 
     def __init__(self, crawler: Crawler) -> None:
@@ -132,13 +145,12 @@ class StrategyScheduler(BaseScheduler):
                 f"SCHEDULER must be a class with a strategy, such as "
                 f"scrapy_strategies.ImportanceScheduler, and {type(self).__name__} has none."
             )
-        check_request_class()
         self._ending = ending = Ending(crawler)
         self._hooks = hooks = EngineHooks(crawler, ending.crash)
         options = read_options(crawler.settings)
         warn_of_leftovers(crawler.settings)
         dupefilter = load_object(crawler.settings["DUPEFILTER_CLASS"])
-        jobdir = crawler.settings["JOBDIR"]
+        jobdir = _jobdir(crawler, crawler.spider)
         if is_inspection(crawler):
             options = replace(
                 options, redis_url=None, job=None, round=None, graph_export=None, page_export=None
@@ -156,8 +168,8 @@ class StrategyScheduler(BaseScheduler):
         self._job = job = backend.job if backend else _job_in_memory(plan)
         self._commits = commits = CommitLoop(plan, backend) if backend else None
         try:
-            self._repeats = repeats = Repeats(crawler, dupefilter)
             self._fetches = fetches = Fetches()
+            self._repeats = repeats = Repeats(crawler, dupefilter, fetches)
             round_ = _begin_round(plan, backend, fetches)
             hosts = HostGate(plan, job, fetches)
             self._dispatcher = dispatcher = Dispatcher(
@@ -181,7 +193,7 @@ class StrategyScheduler(BaseScheduler):
 
     def open(self, spider: Spider) -> Deferred[None] | None:
         try:
-            self._hooks.wrap_start(self._dispatcher.starts.read)
+            self._hooks.open(self._dispatcher.starts.read)
             if self._commits:
                 self._commits.open(self._dispatcher.starts)
             self._progress.open()
@@ -228,15 +240,6 @@ class StrategyScheduler(BaseScheduler):
             return None
         return request
 
-    def known_links(self, response: Response | None) -> KnownLinks | None:
-        """For LinkGraphMiddleware and NewLinkExtractor, which leave out links to known pages."""
-        fetch = self._fetches.of_result(response)
-        if fetch is None or self._repeats.obstacle():
-            return None
-        if self._dispatcher.logins.is_step(fetch):  # its repeats may count
-            return None
-        return KnownLinks(fetch, self._repeats)
-
     def _may_need_deep_requests(self) -> bool:
         """A shorter path may still turn up; and the next run of a saved job may raise the limit."""
         depths = self._job.home.frontier.depths
@@ -263,11 +266,15 @@ class StrategyScheduler(BaseScheduler):
             dropping = f"on, after {name}, for which NewLinkExtractor keeps known links"
         else:
             dropping = "on"
+        medium = self._job.home.requests.medium(0)
+        waiting = _WAITING[medium]
+        if medium == "memory" and (cause := packing_obstacle()):
+            waiting = f"in memory and not packed, because {cause}"
         logger.info(
             "Order: %s. Early dropping of repeats: %s. Waiting requests: %s.%s",
             self.strategy.__name__,
             dropping,
-            _WAITING[self._job.home.requests.medium(0)],
+            waiting,
             " Rules use the faster link extractor." if has_fast_rules else "",
         )
 

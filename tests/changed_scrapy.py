@@ -26,10 +26,6 @@ class UnusedDownloadHook(Renamed):
     owner, name = ExecutionEngine, "_handle_downloader_output"
 
 
-class UnusedLoopHook(Renamed):
-    owner, name = ExecutionEngine, "_start_scheduled_requests"
-
-
 class UnusedOutputHook(Renamed):
     owner, name = Scraper, "handle_spider_output_async"
 
@@ -84,7 +80,7 @@ class CoroutineDownloadHook:
 
 class MissingHook:
     def __init__(self):
-        del Scraper._handle_spider_error
+        del Scraper.handle_spider_output_async
 
 
 class NoDownloadSlots:

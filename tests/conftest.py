@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 
 import pytest
@@ -7,6 +8,9 @@ from tests.nights import Nights
 from tests.redis_server import RedisServer
 from tests.support import launch, require
 from tests.web import Web
+
+# The Twisted that Scrapy 2.14 asks for expects a loop to exist before its reactor.
+asyncio.set_event_loop(asyncio.new_event_loop())
 
 
 @pytest.fixture

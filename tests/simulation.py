@@ -157,7 +157,7 @@ def main():
 
     import logging
 
-    from scrapy_strategies.threads import Threads
+    from scrapy_strategies.compat.loop import Threads
 
     async def run_here(self, function, *arguments):
         return function(*arguments)

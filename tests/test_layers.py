@@ -12,7 +12,7 @@ LAYERS = [
     "errors",
     "options",
     "urls",
-    "threads",
+    "paths",
     "signals",
     "settings",
     "compat",

@@ -29,7 +29,6 @@ def changed(extension):
         "UnusedDownloadHook",
         "UnusedOutputHook",
         "UnusedErrorHook",
-        "UnusedLoopHook",
         "UnusedTransferHook",
         "UnusedStartHook",
         "UnusedLoadHook",

@@ -20,8 +20,8 @@ from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
 from scrapy_strategies.checkpoint.sqlite import SqliteStore
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
+from scrapy_strategies.compat.dupefilters import take_over_fingerprints
 from scrapy_strategies.compat.engine import wake
-from scrapy_strategies.compat.jobdir import take_over_fingerprints
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.graph.state import Blob, State
 from scrapy_strategies.lifecycle.job import LocalJob, allowance_step

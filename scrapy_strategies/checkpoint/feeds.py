@@ -18,7 +18,8 @@ from scrapy_strategies.checkpoint.feed_proof import (
     files_with_pending_writes,
 )
 from scrapy_strategies.checkpoint.feed_target import NEW_NAME, LocalFeed
-from scrapy_strategies.compat.feeds import Slot, SlotHook, feed_storage, feed_uri
+from scrapy_strategies.compat.closing import show_failure
+from scrapy_strategies.compat.feeds import Slot, SlotHook, appends, feed_storage, feed_uri
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.urls import without_credentials
 
@@ -64,7 +65,7 @@ class Feeds:
                 raise StrategyError(f"A feed cannot be read: {error}.") from None
         for template, uri in self._remote.items():
             assert self._exporter is not None
-            if self._exporter.feeds[template]["mode"] != "append" and self._notes.has_begun([uri]):
+            if not appends(self._exporter, template, uri) and self._notes.has_begun([uri]):
                 raise StrategyError(
                     f"Resuming would replace or discard the items of {without_credentials(uri)}. "
                     + NEW_NAME
@@ -223,8 +224,7 @@ class Feeds:
                     raise OSError(f"The exporter could not finish {file.path}")
         except (OSError, StrategyError) as error:
             logger.error("Not every item is in the feeds: %s", error)
-            self._crawler.stats.set_value("finish_reason", "job_not_saved")
-            self._crawler.stats.set_value("finish_reason_error", True)
+            show_failure(self._crawler, "job_not_saved")
 
 
 def _feed_lock(path: Path) -> BaseFileLock:

@@ -3,12 +3,11 @@
 import redis
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.cluster.job import SharedJob
 from scrapy_strategies.cluster.server import RedisJob
 from scrapy_strategies.compat.downloader import Download, Downloads
-from scrapy_strategies.threads import Threads
+from scrapy_strategies.compat.loop import Threads, sleep
 
 
 class SharedDelays:

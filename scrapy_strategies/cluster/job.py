@@ -5,7 +5,6 @@ from collections.abc import Callable
 from time import monotonic
 
 import redis
-from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.checkpoint.snapshot import read_states
@@ -17,12 +16,12 @@ from scrapy_strategies.cluster.shard import HeldShard
 from scrapy_strategies.cluster.store import RedisStore, snapshots
 from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.compat.loop import Threads, sleep
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.plain import PlainCodec
 from scrapy_strategies.strategies.flow import fetched_share
-from scrapy_strategies.threads import Threads
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from time import monotonic
 import redis
 from scrapy import signals
 from scrapy.dupefilters import BaseDupeFilter
-from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.checkpoint.cookies import SavedCookies
 from scrapy_strategies.checkpoint.feeds import Feeds
@@ -31,12 +30,12 @@ from scrapy_strategies.cluster.store import ShardCommit, write_commits
 from scrapy_strategies.cluster.tables import RedisTables
 from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.compat.loop import Threads, sleep
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader
 from scrapy_strategies.rounds.tables import RESPONSES, Tables
 from scrapy_strategies.rounds.tally import Tally
-from scrapy_strategies.threads import Threads
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.tickets import POSTPONED
 from scrapy_strategies.graph.graph import FETCHED, FOREIGN
 from scrapy_strategies.graph.state import State, view
-from scrapy_strategies.lifecycle.exports import check_distinct, export_path
 from scrapy_strategies.lifecycle.reports import EXAMPLES
 from scrapy_strategies.options import Options
+from scrapy_strategies.paths import check_distinct, export_path
 from scrapy_strategies.settings import read_options, read_table_path
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst

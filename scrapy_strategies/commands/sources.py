@@ -18,6 +18,7 @@ from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.graph.graph import ALL_LOGS
 from scrapy_strategies.graph.state import State
 from scrapy_strategies.options import Options
+from scrapy_strategies.paths import PLACEHOLDER
 from scrapy_strategies.rounds.tables import Tables
 lazy from scrapy_strategies.cluster.server import RedisJob
 lazy from scrapy_strategies.cluster.store import snapshots
@@ -55,6 +56,8 @@ def stored_job(
         return _shared_job(redis_job(name, options), logs)
     if not (directory := arguments.source or settings["JOBDIR"]):
         raise StrategyError("Say which crawl to read: give a path, or --job NAME for one in Redis.")
+    if PLACEHOLDER.search(str(directory)) and not arguments.source:
+        raise StrategyError(f"JOBDIR is {directory}, so give the path of one spider's job.")
     state, notes = read_directory(Path(directory), logs)
     note = json.loads(notes.get("job", b"{}"))
     if not note:

@@ -1,12 +1,14 @@
 """The private parts of the downloader, above all its slots."""
 
 import asyncio
+import inspect
 import sys
 from collections.abc import Awaitable, Callable, Collection
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from scrapy import Request, signals
+from scrapy.core import downloader as scrapys_downloader
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 from scrapy.http import Response
@@ -17,6 +19,8 @@ from scrapy_strategies.compat.check import incompatible, known_method
 Download = Callable[[Request], Awaitable[Response]]
 Wrapper = Callable[[Request, Download], Awaitable[Response]]
 
+_SLOT_CLOCK = monotonic if hasattr(scrapys_downloader, "monotonic") else time
+
 
 class Downloads:
     """What the downloader is doing. A slot goes by its name, and need not exist yet."""
@@ -25,6 +29,10 @@ class Downloads:
         self._downloader: Any = crawler.engine.downloader
         downloader = self._downloader
         self._slots_are_hosts = type(downloader) is Downloader and not downloader.ip_concurrency
+        delay = getattr(
+            crawler.spider, "download_delay", crawler.settings.getfloat("DOWNLOAD_DELAY")
+        )
+        self._delay: float = getattr(downloader, "_delay", delay)
         #: The most requests that it takes at once; 0 for no limit.
         self.concurrency: int = crawler.settings.getint("CONCURRENT_REQUESTS")
 
@@ -55,7 +63,7 @@ class Downloads:
             return slot.concurrency, slot.delay
         settings = downloader.per_slot_settings.get(name, {})
         concurrency = downloader.ip_concurrency or downloader.domain_concurrency
-        return settings.get("concurrency", concurrency), settings.get("delay", downloader._delay)
+        return settings.get("concurrency", concurrency), settings.get("delay", self._delay)
 
     def is_in_use(self, name: str) -> bool:
         slot = self._slots.get(name)
@@ -70,7 +78,7 @@ class Downloads:
         slot = self._slots.get(name)
         if slot is None:
             return 0.0
-        seconds: float = slot.lastseen + _shortest_delay(slot) - monotonic()
+        seconds: float = slot.lastseen + _shortest_delay(slot) - _SLOT_CLOCK()
         # Under uvloop, a timer of less than a millisecond has no ``when``.
         when = getattr(slot.latercall and slot.latercall._timer_handle, "when", None)
         return max(seconds, when() - asyncio.get_event_loop().time()) if when else seconds
@@ -146,16 +154,20 @@ def downloads_of(crawler: Crawler) -> Downloads:
 
 
 def _shortest_delay(slot: Any) -> float:
-    return float(slot.delay * max(0.0, 1 - slot.jitter))
+    jitter = slot.jitter if hasattr(slot, "jitter") else slot.randomize_delay / 2
+    return float(slot.delay * max(0.0, 1 - jitter))
 
 
 def around_unscheduled(crawler: Crawler, wrapper: Wrapper) -> None:
     """Let *wrapper* make each download of a file or an awaited request, with all its retries."""
     engine: Any = crawler.engine
-    download = known_method(engine, "download_async", is_async=True)
+    download: Any = known_method(engine, "download_async", is_async=True)
 
     async def wrapped(request: Request) -> Response:
-        return await wrapper(request, download)
+        frame: Any = inspect.currentframe()
+        # Up to 2.17, Scrapy calls the method again for each retry.
+        is_retry, frame = frame.f_back.f_code is download.__code__, None
+        return await (download(request) if is_retry else wrapper(request, download))
 
     engine.download_async = wrapped
 

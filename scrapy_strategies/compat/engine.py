@@ -1,19 +1,16 @@
 """The private parts of the engine and the scraper: following a request, and checking that we do."""
 
-import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import DropItem
-from scrapy.extensions.closespider import CloseSpider
 from scrapy.http import Response
-from scrapy.http.request import _active_crawler
 from scrapy.signalmanager import SignalManager
-from scrapy.utils.asyncio import sleep
+from scrapy.utils.asyncgen import as_async_generator
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.check import incompatible, known_method
 from scrapy_strategies.errors import BudgetSpent
@@ -50,22 +47,27 @@ class EngineHooks:
         self._engine: Any = crawler.engine
         self._crash = crash
         scraper = self._engine.scraper
-        self._run_loop = known_method(self._engine, "_start_scheduled_requests")
         self._handle_download = known_method(self._engine, "_handle_downloader_output")
         self._handle_output = known_method(scraper, "handle_spider_output_async", is_async=True)
-        self._handle_error = known_method(scraper, "_handle_spider_error")
+        # The private one takes an exception, and the older public one a Failure.
+        is_private = hasattr(scraper, "_handle_spider_error")
+        self._error_hook = "_handle_spider_error" if is_private else "handle_spider_error"
+        self._handle_error = known_method(scraper, self._error_hook)
         #: The requests that are past the downloader, and whether a hook is still due for each.
         self._scraping: dict[Request, bool] = {}
-        self._in_loop = self._loop_has_run = self._start_has_run = False
+        self._in_loop = self._start_has_run = False
         # Scrapy passes the scheduler nothing but the request, so its source goes beside it.
         self._request: object = None
         self._source: Request | None = None
 
     def follow_requests(self, events: RequestEvents) -> None:
-        self._events = events
-        self._engine._handle_downloader_output = self._on_download
-        self._engine.scraper.handle_spider_output_async = self._on_output
-        self._engine.scraper._handle_spider_error = self._on_error
+        engine, self._events = self._engine, events
+        engine._handle_downloader_output = self._on_download
+        engine.scraper.handle_spider_output_async = self._on_output
+        setattr(engine.scraper, self._error_hook, self._on_error)
+        # A result that is kept from Scrapy is in neither the downloader nor the scraper.
+        is_idle = engine.spider_is_idle
+        engine.spider_is_idle = lambda: not (engine._slot and engine._slot.inprogress) and is_idle()
 
     def report_load(self, is_full: Callable[[], bool], is_empty: Callable[[], bool]) -> None:
         """Give ``needs_backout()`` and ``scheduler_empty`` the meaning that spiders expect.
@@ -75,11 +77,12 @@ class EngineHooks:
         """
         engine = self._engine
         needs_backout = engine.needs_backout
-        engine._start_scheduled_requests = self._on_loop
         engine.needs_backout = lambda: needs_backout() or (not self._in_loop and is_full())
         engine.signals = _EngineSignals(engine.signals.sender, is_empty)
 
-    def wrap_start(self, wrap: Callable[[AsyncIterator[Any]], AsyncIterator[Any]]) -> None:
+    def open(self, wrap: Callable[[AsyncIterator[Any]], AsyncIterator[Any]]) -> None:
+        """Call once the engine has its loop and its start requests, which *wrap* will read."""
+
         async def read(start: AsyncIterator[Any]) -> AsyncIterator[Any]:
             self._start_has_run = True
             async for output in wrap(start):
@@ -88,6 +91,8 @@ class EngineHooks:
                 self._request = None
 
         self._engine._start = read(self._engine._start)
+        loop = self._engine._slot.nextcall
+        self._run_loop, loop._func = known_method(loop, "_func"), self._on_loop
 
     def schedule(self, request: Request, source: Request) -> None:
         """Schedule what the callback of *source* has yielded."""
@@ -109,15 +114,13 @@ class EngineHooks:
         slot = self._engine._slot
         if slot is None or not slot.heartbeat.running:
             return
-        if not self._loop_has_run and slot.nextcall._func != self._on_loop:
-            raise incompatible("the engine does not call _start_scheduled_requests")
         if not self._start_has_run:
             raise incompatible("the engine does not read start requests from _start")
         if in_progress > len(slot.inprogress):
             raise incompatible("the engine does not call _handle_downloader_output")
 
     def _on_loop(self) -> None:
-        self._in_loop = self._loop_has_run = True
+        self._in_loop = True
         try:
             self._run_loop()
         finally:
@@ -151,26 +154,29 @@ class EngineHooks:
             if self._source is request:
                 self._request = self._source = None
 
-    def _on_output(self, output: AsyncIterator[Any], request: Request, response: object) -> object:
+    def _on_output(self, output: Any, request: Request, response: object) -> object:
         if request in self._scraping:
             self._scraping[request] = False
+            if not hasattr(output, "__aiter__"):
+                output = as_async_generator(output)
             output = self._events.output(request, output)
         else:
             self._crash(incompatible("the engine does not call _handle_downloader_output"))
         return self._handle_output(output, request, response)
 
-    def _on_error(self, error: BaseException, request: Request, response: object) -> None:
+    def _on_error(self, cause: Any, request: Request, response: object) -> None:
+        error: Any = cause.value if isinstance(cause, Failure) else cause
         if request in self._scraping:
             self._scraping[request] = False
             self._events.raised(request, error)
         if not isinstance(error, BudgetSpent):
-            self._handle_error(error, request, response)
+            self._handle_error(cause, request, response)
 
     def _on_finished(self, result: object, request: Request) -> object:
         try:
             if self._scraping.pop(request):
                 raise incompatible(
-                    "the scraper calls neither handle_spider_output_async nor _handle_spider_error"
+                    f"the scraper calls neither handle_spider_output_async nor {self._error_hook}"
                 )
             self._events.finished(request)
         except Exception as error:
@@ -194,88 +200,3 @@ def wake(crawler: Crawler) -> None:
     slot = crawler.engine._slot
     if slot is not None:
         slot.nextcall.schedule()
-
-
-def before_pipelines_close(crawler: Crawler, callback: Callable[[str], Awaitable[None]]) -> None:
-    """Await *callback* with the finish reason, between the last item and ``close_spider``."""
-    engine: Any = crawler.engine
-    close_spider = known_method(engine, "close_spider_async", is_async=True)
-    close_scraper = known_method(engine.scraper, "close_spider_async", is_async=True)
-    reasons = []
-
-    async def note_reason(*, reason: str = "cancelled", **more: Any) -> None:
-        reasons.append(reason)
-        await close_spider(reason=reason, **more)
-
-    async def call_back_and_close() -> None:
-        try:
-            while engine.scraper.slot and not engine.scraper.slot.is_idle():
-                await sleep(0.01)  # items from start() are no part of any request
-            await callback(reasons[0])
-        finally:
-            await close_scraper()
-
-    engine.close_spider_async, engine.scraper.close_spider_async = note_reason, call_back_and_close
-
-
-def drop_items_if(crawler: Crawler, cause: Callable[[object], str]) -> bool:
-    """Drop an item as it leaves the pipelines, if *cause* names one for its response.
-
-    Return whether that is possible.
-    """
-    scraper: Any = crawler.engine.scraper
-    start = known_method(scraper, "start_itemproc_async", is_async=True)
-    process = getattr(scraper.itemproc, "process_item_async", None)
-    if process is None:  # an ITEM_PROCESSOR of the user's own
-        return False
-    starting: list[object] = [None]
-
-    async def note_response(item: Any, *, response: object) -> None:
-        starting[0] = response
-        await start(item, response=response)
-
-    async def process_or_drop(item: Any) -> Any:
-        response, starting[0] = starting[0], None  # nothing is awaited between the two
-        try:
-            item = await process(item)
-        finally:  # a pipeline may drop the item itself, for want of its files
-            message = cause(response)
-        if message:
-            raise DropItem(message)
-        return item
-
-    scraper.start_itemproc_async, scraper.itemproc.process_item_async = (
-        note_response,
-        process_or_drop,
-    )
-    return True
-
-
-def expect_items(crawler: Crawler) -> None:
-    """Set the counts behind the CLOSESPIDER_*_NO_ITEM settings as if an item had come."""
-    extension = crawler.get_extension(CloseSpider)
-    if extension is not None:
-        extension.counter["pagecount_since_last_item"] = 0
-        extension.items_in_period = 1
-
-
-def is_aborting(crawler: Crawler) -> bool:
-    """Whether downloads are being cancelled, as after a second Ctrl-C."""
-    return crawler.engine._stop_mode != "graceful"
-
-
-def running_scheduler() -> object:
-    """Return the scheduler of the crawl whose callback is running, or None."""
-    crawler = _active_crawler.get()
-    return crawler and crawler.engine.scheduler
-
-
-def is_inspection(crawler: Crawler) -> bool:
-    """Whether the crawler is run by ``shell``, ``fetch``, ``view``, ``parse`` or ``check``."""
-    assert crawler.spider is not None
-    if type(crawler.spider).start.__module__.startswith("scrapy.commands."):
-        return True
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__") != "scrapy.shell":
-        frame = frame.f_back
-    return frame is not None

@@ -1,5 +1,7 @@
 """The private parts of link extractors and of a CrawlSpider's rules."""
 
+import inspect
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -8,13 +10,26 @@ from typing import Any
 from scrapy import Request, Spider
 from scrapy.http import TextResponse
 from scrapy.link import Link
-from scrapy.linkextractors.lxmlhtml import (
-    LxmlLinkExtractor,
-    LxmlParserLinkExtractor,
-    _identity,
-    _name_matches,
-)
+from scrapy.linkextractors import lxmlhtml
+from scrapy.linkextractors.lxmlhtml import LxmlLinkExtractor, LxmlParserLinkExtractor
 from scrapy.spiders import CrawlSpider, Rule
+from scrapy.utils import response as response_utils
+
+_KNOWN_ARGUMENTS = {
+    *("allow", "deny", "allow_domains", "deny_domains", "deny_extensions", "schemes"),
+    *("tags", "attrs", "deny_tags", "deny_attrs", "restrict_xpaths", "restrict_css"),
+    *("restrict_text", "canonicalize", "unique", "process_value", "strip"),
+}
+
+
+def unknown_arguments() -> set[str]:
+    """Return the arguments of Scrapy's extractor that ours would ignore."""
+    return inspect.signature(LxmlLinkExtractor).parameters.keys() - _KNOWN_ARGUMENTS
+
+
+def base_url(response: TextResponse) -> str:
+    has_property = hasattr(TextResponse, "base_url")
+    return response.base_url if has_property else response_utils.get_base_url(response)
 
 
 def extractor_is_customised(extractor: LxmlLinkExtractor) -> bool:
@@ -33,25 +48,33 @@ def crawl_rules(spider: Spider) -> list[Rule]:
 
 def scanned_names(extractor: LxmlLinkExtractor) -> list[tuple[set[str], set[str]]]:
     """Return the allowed and the denied names, of tags and then of attributes."""
-    scans = extractor.link_extractor.scan_tag, extractor.link_extractor.scan_attr
     return [
-        (scan.args[0], scan.args[1])
-        if isinstance(scan, partial) and scan.func is _name_matches
-        else ({"*"}, set())
-        for scan in scans
+        *map(_names_of, [extractor.link_extractor.scan_tag, extractor.link_extractor.scan_attr])
     ]
+
+
+def _names_of(scan: object) -> tuple[set[str], set[str]]:
+    if isinstance(scan, partial) and scan.func is operator.contains:
+        return scan.args[0], set()
+    if isinstance(scan, partial) and scan.func is getattr(lxmlhtml, "_name_matches", None):
+        return scan.args[0], scan.args[1]
+    return {"*"}, set()
 
 
 def value_processor(extractor: LxmlLinkExtractor) -> Callable[[str], Any] | None:
     process = extractor.link_extractor.process_attr
-    return None if process is _identity else process
+    return None if process is lxmlhtml._identity else process
 
 
 def scan_hrefs(extractor: LxmlLinkExtractor, root: Any) -> list[tuple[Any, str]]:
     return [(element, value) for element, _, value in extractor.link_extractor._iter_links(root)]
 
 
-def passes_address_filters(extractor: LxmlLinkExtractor, url: str, schemes: set[str]) -> bool:
+def allowed_schemes(extractor: LxmlLinkExtractor) -> set[str] | None:
+    return getattr(extractor, "schemes", None)
+
+
+def passes_address_filters(extractor: LxmlLinkExtractor, url: str, page_scheme: str) -> bool:
     """Apply an extractor's filters on scheme, domain and file extension, and no others."""
     filters: Any = SimpleNamespace(
         allow_res=(),
@@ -61,7 +84,11 @@ def passes_address_filters(extractor: LxmlLinkExtractor, url: str, schemes: set[
         deny_domains=extractor.deny_domains,
         deny_extensions=extractor.deny_extensions,
     )
-    return LxmlLinkExtractor._link_allowed(filters, Link(url), schemes)
+    is_allowed: Any = LxmlLinkExtractor._link_allowed
+    if not hasattr(extractor, "schemes"):
+        return bool(is_allowed(filters, Link(url)))
+    schemes = {"http", "https", page_scheme} if extractor.schemes is None else extractor.schemes
+    return bool(is_allowed(filters, Link(url), schemes))
 
 
 def rule_of(request: Request) -> int | None:

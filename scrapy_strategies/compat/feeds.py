@@ -1,10 +1,13 @@
 """The private parts of feed exports."""
 
+import inspect
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from scrapy.extensions.feedexport import FeedExporter, FeedSlot, apply_uri_params
+from scrapy.extensions import feedexport
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 
 from scrapy_strategies.compat.check import incompatible
 
@@ -26,12 +29,20 @@ def feed_uri(exporter: FeedExporter, template: str, batch: int = 1) -> str:
     with _private_parts():
         function = exporter.feeds[template]["uri_params"]
         params = exporter._get_uri_params(exporter.crawler.spider, function, previous)
-    return apply_uri_params(template, params)
+    return str(getattr(feedexport, "apply_uri_params", operator.mod)(template, params))
 
 
 def feed_storage(exporter: FeedExporter, uri: str, options: dict[str, Any]) -> Any:
     with _private_parts():
         return exporter._get_storage(uri, options)
+
+
+def appends(exporter: FeedExporter, template: str, uri: str) -> bool:
+    """Whether a remote feed adds to what is stored at *uri*."""
+    options = exporter.feeds[template]
+    if "mode" in options:
+        return bool(options["mode"] == "append")
+    return getattr(feed_storage(exporter, uri, options), "overwrite", True) is False
 
 
 class Slot:
@@ -107,21 +118,31 @@ class SlotHook:
             if any(slot.itemcount for slot in self._unopened):
                 raise incompatible("FeedSlot.start_exporting is not called")
 
-    def _watch(self, slot: FeedSlot) -> None:
-        async def start_exporting() -> None:
+    def _watch(self, slot: Any) -> None:
+        @contextmanager
+        def opening() -> Iterator[None]:
             try:
                 with _private_parts():
                     view = Slot(self._exporter, slot)
                     self._opening(view)
                 del slot.start_exporting  # later items go straight to Scrapy's method
                 self._unopened.remove(slot)
-                await slot.start_exporting()
+                yield
                 if view.has_unused_file:
                     raise incompatible("the storage's open method is not called")
             except Exception as error:
                 self._failed(error)
                 raise
 
+        def start() -> None:
+            with opening():
+                slot.start_exporting()
+
+        async def start_async() -> None:
+            with opening():
+                await slot.start_exporting()
+
         self._was_called = True
         self._unopened.add(slot)
-        slot.start_exporting = start_exporting  # type: ignore[method-assign]
+        is_async = inspect.iscoroutinefunction(slot.start_exporting)
+        slot.start_exporting = start_async if is_async else start

@@ -1,50 +1,49 @@
-"""The private parts of what Scrapy itself keeps in JOBDIR: spider.state and fingerprints."""
+"""What Scrapy itself does with JOBDIR: the setting, and the file behind ``spider.state``."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.dupefilters import RFPDupeFilter, _read_fingerprints
 from scrapy.extensions.spiderstate import SpiderState
 
 from scrapy_strategies.compat.check import known_method
+from scrapy_strategies.compat.signals import replace_listener
 
 
 def is_scrapys_job(directory: Path) -> bool:
     return any((directory / name).exists() for name in ("requests.queue", "spider.state"))
 
 
+def move_jobdir(crawler: Crawler, directory: Path) -> None:
+    """Change the frozen setting, and remove the empty folders that Scrapy has made for it."""
+    setting = crawler.settings.attributes["JOBDIR"]
+    unused, setting.value = Path(setting.value), str(directory)
+    with suppress(OSError):
+        while not directory.is_relative_to(unused):
+            unused.rmdir()
+            unused = unused.parent
+
+
 def take_over_spider_state(
     crawler: Crawler, load: Callable[[], dict[str, Any]], save: Callable[[], None]
 ) -> bool:
-    """Replace the file behind ``spider.state``. Return False if that extension is off."""
+    """Replace the file behind ``spider.state``. Return False if Scrapy is not keeping one."""
     extension: Any = crawler.get_extension(SpiderState)
     if extension is None:
         return False
-    known_method(extension, "_load_state")
-    known_method(extension, "_persist_state")
-    extension._load_state = lambda spider: setattr(spider, "state", load())
-    extension._persist_state = lambda spider: save()
+
+    def load_state(spider: Any) -> None:
+        spider.state = load()
+
+    if hasattr(extension, "_load_state"):
+        known_method(extension, "_persist_state")
+        extension._load_state, extension._persist_state = load_state, lambda spider: save()
+    elif type(extension).spider_opened is SpiderState.spider_opened:
+        replace_listener(crawler, signals.spider_opened, extension.spider_opened, load_state)
+        replace_listener(crawler, signals.spider_closed, extension.spider_closed, save)
+    else:
+        return False
     return True
-
-
-class _FingerprintFile:
-    def __init__(self, write: Callable[[bytes], None]) -> None:
-        self.write = write
-
-    def flush(self) -> None:
-        pass
-
-    close = flush
-
-
-def take_over_fingerprints(
-    dupefilter: RFPDupeFilter, saved: bytes, write: Callable[[bytes], None]
-) -> None:
-    """Replace a dupefilter's file with *write*, and give it back what it wrote in earlier runs."""
-    if dupefilter.file is not None:
-        dupefilter.file.close()
-        Path(dupefilter.file.name).unlink(missing_ok=True)
-        dupefilter._fingerprints.update(_read_fingerprints(saved))
-        dupefilter.file = _FingerprintFile(write)  # type: ignore[assignment]

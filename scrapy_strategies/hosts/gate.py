@@ -8,13 +8,14 @@ from operator import methodcaller
 from time import monotonic
 
 from scrapy import Request, signals
-from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
-from scrapy.utils.asyncio import CallLaterResult, call_later, sleep
+from scrapy.utils.asyncio import CallLaterResult, call_later
 from twisted.python.failure import Failure
 
+from scrapy_strategies.compat.closing import is_aborting
 from scrapy_strategies.compat.downloader import Download, around_unscheduled, downloads_of
-from scrapy_strategies.compat.engine import is_aborting, wake
+from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.compat.loop import sleep
 from scrapy_strategies.frontier.tickets import UNSAVED
 from scrapy_strategies.graph.kinds import url_shape
 from scrapy_strategies.hosts.failure import FailedDownload, is_suspect, retry_after
@@ -271,4 +272,4 @@ class HostGate:
     def _on_idle(self) -> None:
         is_mostly_left = self._unavailable and len(self._unavailable) > self._served.total()
         if is_mostly_left and not self._plan.ending.failure:
-            raise CloseSpider(HOST_UNAVAILABLE, error=True)
+            self._plan.ending.fail_if_closing(HOST_UNAVAILABLE)

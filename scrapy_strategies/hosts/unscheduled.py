@@ -11,10 +11,10 @@ from time import monotonic
 
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.utils.asyncio import sleep
 from twisted.python.failure import Failure
 
 from scrapy_strategies.compat.downloader import Download
+from scrapy_strategies.compat.loop import sleep
 from scrapy_strategies.hosts.failure import is_hosts_status, may_pass, retry_after
 from scrapy_strategies.hosts.host import EVIDENCE_SECONDS, IN_A_ROW, patience_for, pause_after
 from scrapy_strategies.lifecycle.plan import Plan

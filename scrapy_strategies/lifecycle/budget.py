@@ -3,10 +3,10 @@
 from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
-from scrapy.utils.asyncio import sleep
 
 from scrapy_strategies.compat.downloader import add_last_middleware
-from scrapy_strategies.compat.engine import drop_items_if
+from scrapy_strategies.compat.loop import sleep
+from scrapy_strategies.compat.pipelines import drop_items_if
 from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job

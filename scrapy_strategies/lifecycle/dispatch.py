@@ -117,8 +117,7 @@ class Dispatcher:
             self._hosts.handed_out(fetch, request)
             if self._budget:
                 self._budget.handed_out(fetch)
-        if self._job.after_login:
-            self.logins.handed_out(fetch)
+        self.logins.handed_out(fetch)
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")

@@ -1,19 +1,16 @@
 """Why a crawl ends. One that has left work unsaved or undone never ends as ``finished``."""
 
 import logging
+from typing import NoReturn
 
 import scrapy
 from scrapy import signals
-from scrapy.core.engine import EngineState
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider
-from scrapy.utils.defer import deferred_from_coro
 
+from scrapy_strategies.compat import closing
 from scrapy_strategies.errors import StrategyError
 
 logger = logging.getLogger(__name__)
-
-_CLOSING = EngineState.SPIDER_CLOSING, EngineState.STOPPING, EngineState.STOPPED
 
 
 class Ending:
@@ -25,27 +22,33 @@ class Ending:
         self.failure: str | None = None
         #: The scheduler has broken off in mid-step, so that its state must not be saved.
         self.has_crashed = False
+        self._idle_failures: set[str] = set()
         crawler.signals.connect(self._on_idle, signals.spider_idle)
-        crawler.signals.connect(self._set_stats, signals.spider_closed)
+        crawler.signals.connect(self._on_closed, signals.spider_closed)
 
     @property
     def is_closing(self) -> bool:
-        return self._crawler.engine.state in _CLOSING
+        return closing.is_closing(self._crawler)
 
-    def stop(self, reason: str, *, error: bool = False) -> None:
-        deferred_from_coro(self._crawler.engine.close_spider_async(reason=reason, error=error))
+    def stop(self, reason: str) -> None:
+        closing.close_spider(self._crawler, reason, is_error=False)
 
     def fail(self, reason: str) -> None:
         """Stop now, with an error. This also works while the spider is closing."""
         self.failure = reason
         self._set_stats()
-        self.stop(reason, error=True)
+        closing.close_spider(self._crawler, reason, is_error=True)
 
     def fail_at_end(self, reason: str) -> None:
         """Let the crawl go on, and end it with an error."""
         self.failure = self.failure or reason
         if self.is_closing:
             self._set_stats()
+
+    def fail_if_closing(self, reason: str) -> NoReturn:
+        """For a ``spider_idle`` handler. Another handler may yet keep the spider open."""
+        self._idle_failures.add(reason)
+        raise closing.closing_error(reason)
 
     def crash(self, error: Exception) -> None:
         """Stop because the scheduler, a strategy or a hook into Scrapy has raised."""
@@ -65,10 +68,13 @@ class Ending:
 
     def _on_idle(self) -> None:
         if self.failure:
-            raise CloseSpider(self.failure, error=True)
+            self.fail_if_closing(self.failure)
+
+    def _on_closed(self, reason: str) -> None:
+        if reason in self._idle_failures:
+            self.failure = self.failure or reason
+        self._set_stats()
 
     def _set_stats(self) -> None:
-        """Scrapy ignores a reason that is given while it closes, so overwrite its own."""
         if self.failure:
-            self._crawler.stats.set_value("finish_reason", self.failure)
-            self._crawler.stats.set_value("finish_reason_error", True)
+            closing.show_failure(self._crawler, self.failure)

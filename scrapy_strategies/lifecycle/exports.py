@@ -1,54 +1,18 @@
 """Writing the link graph and the page table when a crawl ends."""
 
 import logging
-import os
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
-
-from scrapy import Spider
-from scrapy.extensions.feedexport import apply_uri_params
 
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
 from scrapy_strategies.analysis.web import Web
+from scrapy_strategies.compat.loop import Threads
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.threads import Threads
-from scrapy_strategies.urls import without_credentials
+from scrapy_strategies.paths import check_distinct, path_for
 
 logger = logging.getLogger(__name__)
-
-
-def export_path(template: str, values: dict[str, object]) -> Path:
-    """Fill in ``%(time)s`` and *values*, as feeds do, and check that the file can be written."""
-    time = datetime.now(UTC).replace(microsecond=0).isoformat().replace(":", "-")
-    try:
-        path = Path(apply_uri_params(template, values | {"time": time}))
-    except (KeyError, TypeError) as error:
-        raise StrategyError(
-            f"{without_credentials(template)} has a placeholder that cannot be filled: {error}."
-        ) from None
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if "://" in template or path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise StrategyError(
-            f"{without_credentials(template)} is not a local file that can be written."
-        )
-    return path
-
-
-def path_for(setting: str, template: str, spider: Spider) -> Path:
-    """Like ``export_path``, with the spider's attributes for placeholders."""
-    names = [name for name in dir(spider) if f"%({name})" in template]
-    try:
-        return export_path(template, {name: getattr(spider, name) for name in names})
-    except StrategyError as error:
-        raise StrategyError(f"{setting}: {error}") from None
-
-
-def check_distinct(paths: list[Path]) -> None:
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise StrategyError(f"Two exports would both be written to {paths[-1]}. Give each a file.")
 
 
 class Exports:

@@ -28,6 +28,8 @@ class Fetch:
         self.began = monotonic()
         #: A round answers it with a saved response, so it needs no slot and no budget.
         self.is_saved = False
+        #: It is a step of the login that a resumed job runs first.
+        self.is_login = False
         #: What went to its host and came back, before any downloader middleware has changed it.
         self.was_sent = False
         self.sent_at = self.download_seconds = self.retry_after = 0.0

@@ -8,7 +8,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from scrapy_strategies.compat.engine import is_aborting
+from scrapy_strategies.compat.closing import is_aborting
 from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.budget import Budget
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches

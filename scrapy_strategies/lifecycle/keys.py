@@ -7,6 +7,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.request import RequestFingerprinter
 
+from scrapy_strategies.compat.dupefilters import FINGERPRINTS_HANDLER, FINGERPRINTS_VERBATIM_URL
 from scrapy_strategies.graph.index import KEY_BYTES
 from scrapy_strategies.urls import canonical_and_host, host_of
 
@@ -29,7 +30,8 @@ def url_key(url: str) -> tuple[bytes, str]:
 def default_key(request: Request) -> tuple[bytes, str]:
     """Two requests get the same key exactly if Scrapy's own fingerprints of them are equal."""
     meta, url = request.meta, request.url
-    verbatim, handler = meta.get("verbatim_url"), meta.get("download_handler")
+    verbatim = FINGERPRINTS_VERBATIM_URL and meta.get("verbatim_url")
+    handler = meta.get("download_handler") if FINGERPRINTS_HANDLER else None
     if request.method == "GET" and not (request.body or verbatim or handler is not None):
         return url_key(url)
     text, host = (url, host_of(url)) if verbatim else canonical_and_host(url)

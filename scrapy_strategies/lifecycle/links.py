@@ -10,6 +10,7 @@ from scrapy.http import HtmlResponse
 from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies.compat.extractor import parsed_root, rule_of
+from scrapy_strategies.compat.sitemaps import Entry, watch_entries
 from scrapy_strategies.graph.records import Link, short_text
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 
@@ -39,18 +40,13 @@ def describe(link: Link, request: Request, source: Fetch | None, *, finds_text: 
 
 def watch_sitemaps(spider: Spider, fetches: Fetches) -> None:
     """Note the entry behind each request of a SitemapSpider, which leaves no trace on it."""
-    if not isinstance(spider, SitemapSpider):
-        return
-    make_request = spider.sitemap_request
 
-    def make_and_note(loc: str, callback: Any, entry: dict[str, Any], **more: Any) -> Any:
-        request = make_request(loc, callback, entry, **more)
-        fetch = fetches.of_result(more.get("response"))
-        if fetch is not None and isinstance(request, Request):
-            fetch.sitemap_entries[request.url] = entry.get("priority"), entry.get("lastmod")
-        return request
+    def note(response: object, url: str, entry: Entry) -> None:
+        if fetch := fetches.of_result(response):
+            fetch.sitemap_entries[url] = entry.get("priority"), entry.get("lastmod")
 
-    spider.sitemap_request = make_and_note  # type: ignore[method-assign]
+    if isinstance(spider, SitemapSpider):
+        watch_entries(spider, note)
 
 
 def anchors_to(url: str, source: Fetch) -> Iterator[Any]:

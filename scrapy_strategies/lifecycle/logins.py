@@ -53,21 +53,19 @@ class Logins:
             return False
         if source is None:
             return is_start and request.dont_filter and request.priority >= self._least_priority
-        if not self.is_step(source):
+        if not source.is_login:
             return False
         if source.outcome.replaced:  # a redirect; or a retry, until saved requests have begun
             return source.outcome.status > 0 or self._job.is_logging_in
         return request.dont_filter or request.method != "GET"
-
-    def is_step(self, fetch: Fetch) -> bool:
-        return fetch.visit.ticket in self._tickets and fetch.shard is self._job.home
 
     def add(self, ticket: int) -> None:
         self._requests_left -= 1
         self._tickets.add(ticket)
 
     def handed_out(self, fetch: Fetch) -> None:
-        if self._job.after_login and not self.is_step(fetch):
+        fetch.is_login = fetch.visit.ticket in self._tickets and fetch.shard is self._job.home
+        if self._job.after_login and not fetch.is_login:
             callback, self._job.after_login = self._job.after_login, None
             callback()
 

@@ -1,19 +1,23 @@
 """Telling repeats from new requests, early where that is invisible to the spider."""
 
+from weakref import WeakSet
+
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
-from scrapy.dupefilters import BaseDupeFilter, DiskDupeFilter, RFPDupeFilter
+from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 from scrapy.http import Response
 from scrapy.utils.misc import build_from_crawler
 
+from scrapy_strategies.compat.dupefilters import STOCK_DUPEFILTERS
 from scrapy_strategies.compat.signals import listeners, listeners_version
 from scrapy_strategies.graph.graph import LOST, OFFSITE, SEEN
-from scrapy_strategies.lifecycle.fetch import Fetch
+from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.keys import Keys, default_key, url_key
 from scrapy_strategies.lifecycle.shard import Shard
 
-STOCK_DUPEFILTERS = (RFPDupeFilter, DiskDupeFilter)
+#: A link extractor has only a response to go by, so it looks through every running crawl.
+_running: WeakSet[Repeats] = WeakSet()
 _CERTAINTY = SEEN | OFFSITE | LOST
 
 
@@ -63,17 +67,21 @@ class KnownLinks:
             self.count = 0
 
 
-def known_links(scheduler: object, response: Response | None) -> KnownLinks | None:
-    """Return None if all links have to reach the scheduler, as under any that is not ours."""
-    find = getattr(scheduler, "known_links", None)
-    return find(response) if find else None
+def known_links(response: Response | None) -> KnownLinks | None:
+    """Return None if all of a page's links have to reach the scheduler, or that is not ours."""
+    for repeats in _running:
+        if fetch := repeats.fetches.of_result(response):
+            # The repeats of a login may count.
+            return None if fetch.is_login or repeats.obstacle() else KnownLinks(fetch, repeats)
+    return None
 
 
 class Repeats:
     """The frontier's index stands in for Scrapy's own dupefilters; any other is asked."""
 
-    def __init__(self, crawler: Crawler, cls: type[BaseDupeFilter]) -> None:
-        self._crawler = crawler
+    def __init__(self, crawler: Crawler, cls: type[BaseDupeFilter], fetches: Fetches) -> None:
+        _running.add(self)
+        self._crawler, self.fetches = crawler, fetches
         self.keys = keys = Keys(crawler)
         self.stats = crawler.stats
         self.depth_limit = crawler.settings.getint("DEPTH_LIMIT")

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Any
 
-from scrapy.utils.asyncio import sleep
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
+from scrapy_strategies.compat.loop import sleep
 from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.backlog import Backlog
 

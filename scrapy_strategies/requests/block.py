@@ -12,7 +12,7 @@ from weakref import getweakrefcount
 from scrapy import Request, Spider
 from scrapy.http import Headers
 
-from scrapy_strategies.compat.request import (
+from scrapy_strategies.compat.packing import (
     OPTIONAL_FIELDS,
     SLOTS,
     RequestColumns,
@@ -20,6 +20,7 @@ from scrapy_strategies.compat.request import (
     build_request,
     field_reader,
 )
+from scrapy_strategies.compat.request import ids_of
 from scrapy_strategies.requests.ownership import (
     ONE_OWNER_AND_COPY,
     have_one_owner,
@@ -130,7 +131,7 @@ class Packer:
 
     def pack(self, indexes: list[int], requests: list[Request]) -> Block:
         """Pack requests that nothing else refers to, each at its index."""
-        first_id, (rows, prefix) = requests[0].id, self._rows(indexes, requests)
+        first_id, (rows, prefix) = ids_of(requests[0])[0] or 0, self._rows(indexes, requests)
         block = Block(first_id, prefix)
         pack_values, first_equal, skip = block.values.pack, self._first_equal, len(prefix)
         all_plain = are_plain(
@@ -225,7 +226,7 @@ def _usual_rows(
 def _unusual_row(index: int, request: Request) -> _Row:
     cls = type(request)
     values = *_read_all(request), *layout_of(cls).read(request)
-    return index, request.id, "", (cls, None, (), 0, None, ()), values
+    return index, ids_of(request)[0] or 0, "", (cls, None, (), 0, None, ()), values
 
 
 def _are_plain_headers(headers: list[Any], encodings: set[str]) -> bool:

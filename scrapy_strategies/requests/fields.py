@@ -1,4 +1,4 @@
-"""The fields of a request, as packing and the codecs see them."""
+"""The fields of a request, as the codecs see them."""
 
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -8,7 +8,7 @@ from lxml.etree import _ElementUnicodeResult
 from scrapy import Request
 from scrapy.utils.misc import arg_to_iter
 
-from scrapy_strategies.compat.request import build_headers, build_request, field_reader
+from scrapy_strategies.compat.request import BASE_ATTRIBUTES, ids_of, restore
 
 
 @dataclass(slots=True)
@@ -26,53 +26,64 @@ class RequestFields:
     flags: list[str] | None
     cb_kwargs: dict[str, Any] | None
     meta: dict[str, Any] | None
-    id: int
+    id: int | None
     parent_id: int | None
     #: The attributes that a subclass of Request adds.
     extra: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, request: Request) -> RequestFields:
-        self = cls(*_read_request(request))
-        self.headers = dict(dict.items(self.headers)) if self.headers else None
-        if self.meta and "link_text" in self.meta:
-            self.meta = self.meta | {"link_text": plain_text(self.meta["link_text"])}
+        meta = request.meta
+        if "link_text" in meta:
+            meta = meta | {"link_text": plain_text(meta["link_text"])}
+        names = [*getattr(request, "__dict__", ())]
         if type(request) is not Request:
-            names = [*_own_slots(type(request)), *getattr(request, "__dict__", ())]
-            self.extra = {name: getattr(request, name) for name in names if hasattr(request, name)}
-        return self
+            names += _own_slots(type(request))
+        extra = [name for name in names if name not in BASE_ATTRIBUTES and hasattr(request, name)]
+        return cls(
+            request.url,
+            request.method,
+            request.encoding,
+            request.dont_filter,
+            request.priority,
+            request.body,
+            dict(dict.items(request.headers)) or None,
+            request.cookies or None,
+            request.flags or None,
+            request.cb_kwargs or None,
+            meta or None,
+            *ids_of(request),
+            {name: getattr(request, name) for name in extra} or None,
+        )
 
     def as_list(self) -> list[Any]:
         return [*_read_all(self)]
 
     def build(self, cls: type[Request], callback: Any, errback: Any) -> Request:
-        request = build_request(
-            cls,
-            callback,
-            errback,
-            self.url,
-            self.method,
-            self.encoding,
-            self.dont_filter,
-            self.priority,
-            self.body,
-            build_headers(self.headers, self.encoding) if self.headers else None,
-            self.cookies,
-            self.flags,
-            self.cb_kwargs,
-            self.meta,
-            self.id,
-            self.parent_id,
+        """A subclass's own constructor may need other arguments, so only Scrapy's runs."""
+        request = cls.__new__(cls)
+        Request.__init__(
+            request,
+            "data:,",
+            callback=callback,
+            errback=errback,
+            encoding=self.encoding,
+            body=self.body,
+            headers=self.headers,
+            cookies=self.cookies,
+            flags=self.flags,
+            cb_kwargs=self.cb_kwargs,
+            meta=self.meta,
+            dont_filter=self.dont_filter,
         )
-        if self.extra:
-            for name, value in self.extra.items():
-                object.__setattr__(request, name, value)
+        request.method, request.priority = self.method, self.priority  # as they were, unchecked
+        restore(request, self.url, self.id, self.parent_id)
+        for name, value in (self.extra or {}).items():
+            object.__setattr__(request, name, value)
         return request
 
 
-_NAMES = [field.name for field in fields(RequestFields)]
-_read_all = attrgetter(*_NAMES)
-_read_request = field_reader(*(name for name in _NAMES if name != "extra"))
+_read_all = attrgetter(*(field.name for field in fields(RequestFields)))
 
 
 def holds_browser_page(request: Request) -> bool:

@@ -11,7 +11,7 @@ from weakref import getweakrefs, ref
 from scrapy import Request
 from scrapy.utils.trackref import object_ref
 
-from scrapy_strategies.compat.request import own_weakref_callbacks
+from scrapy_strategies.compat.packing import own_weakref_callbacks
 
 #: What ``map(getrefcount, container)`` gives for an object that only the container refers to.
 #: Always count through ``map``: the count of a local variable depends on the Python version, on

@@ -6,6 +6,7 @@ from sys import getrefcount
 
 from scrapy import Request, Spider
 
+from scrapy_strategies.compat.packing import packing_obstacle
 from scrapy_strategies.requests.block import BLOCK, Block, Packer
 from scrapy_strategies.requests.ownership import ONE_OWNER, layout_of
 
@@ -31,7 +32,7 @@ class PackedRequests:
         self._packer = Packer(spider)
         self._live: dict[int, Request] = {}
         self._blocks: dict[int, Block] = {}
-        self._packing = False
+        self._can_pack, self._packing = not packing_obstacle(), False
         #: The numbers of the two newest blocks, which are left alone.
         self._young: list[int] = []
         self._now = 0
@@ -41,7 +42,7 @@ class PackedRequests:
     def put(self, ticket: int, request: Request) -> None:
         self._live[ticket] = request
         young = self._young
-        if not young or ticket // BLOCK > young[-1]:
+        if self._can_pack and (not young or ticket // BLOCK > young[-1]):
             young.append(ticket // BLOCK)
             if len(young) > 2:
                 self._add_old_block(young.pop(0))

@@ -17,7 +17,7 @@ from weakref import getweakrefcount
 from scrapy import Item
 from scrapy.http import Headers
 
-from scrapy_strategies.compat.request import build_headers
+from scrapy_strategies.compat.packing import build_headers
 from scrapy_strategies.requests.fields import plain_text
 from scrapy_strategies.requests.ownership import (
     ONE_OWNER,

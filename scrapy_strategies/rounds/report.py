@@ -12,6 +12,7 @@ import numpy as np
 from twisted.python.failure import Failure
 
 from scrapy_strategies import signals
+from scrapy_strategies.compat.loop import Threads
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.rounds.changes import Changes, Entries, Evidence, keys_of, read_items
@@ -19,7 +20,6 @@ from scrapy_strategies.rounds.items import StoredItem, compared, digest
 from scrapy_strategies.rounds.restless import restless_fields
 from scrapy_strategies.rounds.summary import Rounds, Summary, read_summaries, summary_rows
 from scrapy_strategies.rounds.tables import GIVEN, REPORTED, REPORTS, RoundStore, Tables
-from scrapy_strategies.threads import Threads
 
 logger = logging.getLogger(__name__)
 

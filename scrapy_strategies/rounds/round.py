@@ -8,20 +8,21 @@ from time import monotonic
 from typing import Any, cast
 
 from scrapy import Request, signals
-from scrapy.exceptions import CloseSpider
 from scrapy.utils.asyncio import create_looping_call
 
+from scrapy_strategies.compat.closing import is_aborting
 from scrapy_strategies.compat.downloader import add_last_middleware, downloads_of
-from scrapy_strategies.compat.engine import before_pipelines_close, expect_items, is_aborting, wake
+from scrapy_strategies.compat.engine import wake
+from scrapy_strategies.compat.pipelines import before_pipelines_close, expect_items
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.lifecycle.exactness import PATIENCE_SECONDS
-from scrapy_strategies.lifecycle.exports import path_for
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.links import callback_name
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import MOST_WAITING, StartReader
+from scrapy_strategies.paths import path_for
 from scrapy_strategies.rounds import alarm, results
 from scrapy_strategies.rounds.changes import Evidence
 from scrapy_strategies.rounds.clues import (
@@ -250,7 +251,7 @@ class RunningRound:
 
     def _on_idle(self) -> None:
         if self._has_failed(self._totals()):
-            raise CloseSpider(ROUND_FAILED, error=True)
+            self._plan.ending.fail_if_closing(ROUND_FAILED)
 
     async def _close(self, reason: str) -> None:
         plan, ending = self._plan, self._plan.ending

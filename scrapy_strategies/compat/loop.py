@@ -1,15 +1,24 @@
-"""Threads of our own, since a spider's pipelines can keep Scrapy's shared pool busy."""
+"""Waiting on Scrapy's event loop, which is asyncio's or a Twisted reactor."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.asyncio import call_later, is_asyncio_available
 from twisted.internet.defer import Deferred
 
 
+async def sleep(seconds: float) -> None:
+    if is_asyncio_available():
+        await asyncio.sleep(seconds)
+    else:
+        over: Deferred[None] = Deferred(lambda _: timer.cancel())
+        timer = call_later(seconds, over.callback, None)
+        await over
+
+
 class Threads(ThreadPoolExecutor):
-    """Runs blocking calls off the event loop, with or without asyncio."""
+    """Runs blocking calls off the event loop. Pipelines can keep Scrapy's own pool busy."""
 
     def __init__(self, count: int = 1) -> None:
         super().__init__(count, thread_name_prefix="scrapy-strategies")
