@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN = .venv/bin
 READY = .venv/.ready
 BENCHMARKS ?= doc_sites extractor shapes queues ranking
+RELEASES ?= 2.14 2.15 2.16 2.17 2.18 2.19 2.20
 
-.PHONY: demo test lint bench
+.PHONY: demo test releases lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,7 +20,21 @@ demo: $(READY)
 
 test: $(READY)-dev
 	$(BIN)/python -m compileall -q scrapy_strategies tests
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 6 --dist worksteal
+
+# The tests are copied, so that they import the wheel and not the source beside them.
+releases: $(READY)-dev
+	rm -rf build/wheel
+	$(BIN)/python -m build --wheel --no-isolation --outdir build/wheel
+	set -e; for release in $(RELEASES); do \
+		folder=build/scrapy-$$release; rm -rf $$folder; \
+		$(BIN)/python -m venv $$folder; \
+		$$folder/bin/python -m pip install --quiet "$$(ls build/wheel/*.whl)[redis]" \
+			"scrapy==$$release.*" networkx pytest-timeout pytest-twisted pytest-xdist; \
+		cp -r tests pyproject.toml $$folder; \
+		(cd $$folder && OTHER_PYTHON=$(CURDIR)/$(BIN)/python bin/python -m pytest \
+			--numprocesses 4 -m releases $$(grep -l mark.releases tests/test_*.py)); \
+	done
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

@@ -26,15 +26,18 @@ class LinkGraphMiddleware:
     async def process_spider_output(
         self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        known = known_links(response)
-        count = 0
+        known, has_asked, count = None, False, 0
         try:
             async for output in result:
                 count += 1
                 if count > _OUTPUTS_WITHOUT_PAUSE and not count % _OUTPUTS_BETWEEN_PAUSES:
                     await sleep(0)  # a sitemap must not hold up the event loop
-                if not (known and isinstance(output, Request) and known.record_request(output)):
-                    yield output
+                if isinstance(output, Request):
+                    if not has_asked:  # many pages have no links
+                        known, has_asked = known_links(response), True
+                    if known and known.record_request(output):
+                        continue
+                yield output
         finally:
             if known:
                 known.report()

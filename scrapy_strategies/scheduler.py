@@ -15,15 +15,12 @@ from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
 from scrapy_strategies import cluster, middleware
-from scrapy_strategies.analysis.prior import load_prior
-from scrapy_strategies.checkpoint.directory import JobDirectory
-from scrapy_strategies.checkpoint.loop import Backend, CommitLoop
 from scrapy_strategies.compat.closing import is_inspection, refuse
-from scrapy_strategies.compat.depth import let_deep_requests_through
 from scrapy_strategies.compat.dupefilters import STOCK_DUPEFILTERS, has_own_database
 from scrapy_strategies.compat.engine import EngineHooks
 from scrapy_strategies.compat.jobdir import move_jobdir, take_over_spider_state
 from scrapy_strategies.compat.packing import packing_obstacle
+from scrapy_strategies.compat.spider_middlewares import let_deep_requests_through
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.extractor import speed_up_rules
 from scrapy_strategies.hosts.gate import HostGate
@@ -31,18 +28,16 @@ from scrapy_strategies.lifecycle.admit import Admitter
 from scrapy_strategies.lifecycle.backlog import Backlog
 from scrapy_strategies.lifecycle.dispatch import Dispatcher
 from scrapy_strategies.lifecycle.ending import Ending
-from scrapy_strategies.lifecycle.exports import Exports
+from scrapy_strategies.lifecycle.features import Round
 from scrapy_strategies.lifecycle.fetch import Fetches
 from scrapy_strategies.lifecycle.job import Job, LocalJob
 from scrapy_strategies.lifecycle.links import watch_sitemaps
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.progress import Progress
 from scrapy_strategies.lifecycle.repeats import Repeats
-from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.paths import PLACEHOLDER, attributes_in, fill
 from scrapy_strategies.requests.store import MemoryRequests
-from scrapy_strategies.rounds.round import RunningRound
 from scrapy_strategies.settings import read_options, warn_of_leftovers
 from scrapy_strategies.strategies.base import Strategy
 from scrapy_strategies.strategies.breadth_first import BreadthFirst
@@ -52,6 +47,11 @@ from scrapy_strategies.strategies.items_first import ItemsFirst
 from scrapy_strategies.strategies.large_site_first import LargeSiteFirst
 from scrapy_strategies.strategies.opic import Opic
 from scrapy_strategies.strategies.pagerank import PartialPageRank
+lazy from scrapy_strategies.analysis.prior import load_prior
+lazy from scrapy_strategies.checkpoint.directory import JobDirectory
+lazy from scrapy_strategies.checkpoint.loop import Backend, CommitLoop
+lazy from scrapy_strategies.exports import Exports
+lazy from scrapy_strategies.rounds.round import RunningRound
 
 logger = logging.getLogger(__name__)
 
@@ -161,9 +161,9 @@ class StrategyScheduler(BaseScheduler):
         if dupefilter in STOCK_DUPEFILTERS:  # any other would miss the requests that are woken
             limit = let_deep_requests_through(crawler, self._may_need_deep_requests)
             options = replace(options, depth_limit=limit)
-        prior = load_prior(self.strategy, options)
+        prior = load_prior(self.strategy, options) if options.prior else {}
         plan = Plan(crawler, crawler.spider, self.strategy, options, prior, ending, Backlog())
-        self._exports = Exports(plan)
+        self._exports = Exports(plan) if options.graph_export or options.page_export else None
         backend = _open_backend(plan, jobdir, dupefilter)
         self._job = job = backend.job if backend else _job_in_memory(plan)
         self._commits = commits = CommitLoop(plan, backend) if backend else None
@@ -206,7 +206,7 @@ class StrategyScheduler(BaseScheduler):
         return deferred_from_coro(self._close(reason))
 
     def __len__(self) -> int:
-        return sum(shard.frontier.waiting for shard in self._job.shards)
+        return self._job.frontiers.waiting
 
     @property
     def mqs(self) -> Sized:
@@ -216,8 +216,7 @@ class StrategyScheduler(BaseScheduler):
     @property
     def dqs(self) -> Sized:
         """As long as the queue of saved requests."""
-        shards = self._job.shards if self._commits else []
-        return range(sum(each.frontier.waiting - each.frontier.waiting_unsaved for each in shards))
+        return range(len(self) - self._job.frontiers.waiting_unsaved if self._commits else 0)
 
     def has_pending_requests(self) -> bool:
         if self._job.has_pending_requests():
@@ -254,7 +253,8 @@ class StrategyScheduler(BaseScheduler):
             self._ending.crash(error)
         if self._commits:
             await self._commits.close(reason)
-        await self._exports.write(self._job)
+        if self._exports:
+            await self._exports.write(self._job)
         await ensure_awaitable(self._repeats.dupefilter.close(reason))
 
     def _log_fast_paths(self, has_fast_rules: bool) -> None:

@@ -4,8 +4,8 @@ import re
 from functools import cache, lru_cache
 from urllib.parse import urlsplit
 
-from tldextract import TLDExtract
 from w3lib.url import canonicalize_url
+lazy from tldextract import TLDExtract
 
 # This is neither an address nor Punycode, so canonicalize_url has nothing to change or check.
 _PLAIN_HOST = r"(?:[a-z0-9]++[.\-])*+[a-z][a-z0-9]*+"

@@ -1,4 +1,4 @@
-"""Running ``scrapy`` in a process of its own, forked from a server that has done the imports.
+"""Processes that are forked from a server that has done the imports.
 
 A new interpreter spends a second on those, and the tests start hundreds.
 """
@@ -9,6 +9,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scrapy import cmdline
@@ -54,6 +55,12 @@ def run(arguments, **options):
         finally:
             process.kill()
         return subprocess.CompletedProcess(process.args, code, *map(Path.read_text, outputs))
+
+
+def call(function, *arguments):
+    """Return what *function* returns in a process of its own."""
+    with ProcessPoolExecutor(1, _CONTEXT) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _execute(arguments, stdout, stderr, env, cwd, limits):

@@ -1,30 +1,34 @@
-"""Real Scrapy crawls of a troubled shop, on a simulated clock: ``python -m tests.simulation``.
-
-It reads a JSON list of crawls, and prints their results. The clock is replaced before Scrapy is
-imported, which is why this needs a process of its own.
-"""
+"""Real Scrapy crawls of a troubled shop, on a simulated clock."""
 
 import asyncio
-import json
+import logging
 import random
 import selectors
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
+
+from scrapy import signals
+from scrapy.crawler import AsyncCrawlerRunner
+from scrapy.exceptions import DownloadConnectionRefusedError
+from scrapy.http import Headers
+from scrapy.responsetypes import responsetypes
+from scrapy.utils.misc import load_object
+
+from scrapy_strategies.compat.loop import Threads
+from tests import processes
+from tests.shop import HOME, Shop
+from tests.support import scheduler
+from tests.web import Page
 
 LATENCY, LONGEST_CRAWL = 0.1, 3000
 
 
 def simulate(crawls):
-    command, root = [sys.executable, "-m", "tests.simulation"], Path(__file__).parent.parent
-    done = subprocess.run(
-        command, input=json.dumps(crawls), stdout=-1, text=True, cwd=root, check=True
-    )
-    return json.loads(done.stdout)
+    """Return the result of each crawl. Replacing the clock takes a process of its own."""
+    return processes.call(run_all, crawls)
 
 
 class Clock(selectors.DefaultSelector):
@@ -75,13 +79,6 @@ class Trouble:
 
 
 def handler_for(crawl, log):
-    from scrapy.exceptions import DownloadConnectionRefusedError
-    from scrapy.http import Headers
-    from scrapy.responsetypes import responsetypes
-
-    from tests.shop import HOME, Shop
-    from tests.web import Page
-
     web = SimpleNamespace(current=SimpleNamespace())
     shop = Shop(web, crawl.get("size", 60), crawl.get("per_list", 10))
     shop.instead = {path: Page(**page) for path, page in crawl.get("pages", {}).items()}
@@ -114,12 +111,6 @@ def handler_for(crawl, log):
 
 
 async def run(crawl, folder):
-    from scrapy import signals
-    from scrapy.crawler import AsyncCrawlerRunner
-    from scrapy.utils.misc import load_object
-
-    from tests.support import scheduler
-
     log, items, last_item, began = [], [], [0.0], time.monotonic()
     settings = {
         "TWISTED_REACTOR_ENABLED": False,
@@ -151,13 +142,13 @@ async def run(crawl, folder):
     }
 
 
-def main():
+def run_all(crawls):
     clock, epoch = Clock(), time.time()
-    time.monotonic, time.time = clock.read, lambda: epoch + clock.read()
-
-    import logging
-
-    from scrapy_strategies.compat.loop import Threads
+    clocks = {id(time.monotonic): clock.read, id(time.time): lambda: epoch + clock.read()}
+    for name, module in list(sys.modules.items()):
+        if name == "time" or name.startswith("scrapy"):
+            own = vars(module)
+            own |= {key: clocks[id(value)] for key, value in own.items() if id(value) in clocks}
 
     async def run_here(self, function, *arguments):
         return function(*arguments)
@@ -168,8 +159,4 @@ def main():
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
         tempfile.TemporaryDirectory() as folder,
     ):
-        print(json.dumps([runner.run(run(each, folder)) for each in json.load(sys.stdin)]))
-
-
-if __name__ == "__main__":
-    main()
+        return [runner.run(run(each, folder)) for each in crawls]

@@ -24,6 +24,9 @@ STOCK = "scrapy.core.scheduler.Scheduler"
 CLASSIC = ["DepthFirst", "BreadthFirst", "PartialPageRank", "Opic", "LargeSiteFirst"]
 ORDERS = [*CLASSIC, "Importance", "ItemsFirst"]
 every_order = pytest.mark.parametrize("order", ORDERS)
+#: Where the order is not the point: one with a barrier, one that scores sites and one that learns.
+SOME_ORDERS = ["BreadthFirst", "LargeSiteFirst", "ItemsFirst"]
+some_orders = pytest.mark.parametrize("order", SOME_ORDERS)
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1}
 
 

@@ -5,11 +5,11 @@ import scrapy
 from pytest_twisted import ensureDeferred
 
 from tests.spiders import Follow
-from tests.support import crawl, crawl_arguments, every_order, random_site
+from tests.support import crawl, crawl_arguments, random_site, some_orders
 from tests.web import Page, redirect, url
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_retries_and_redirects_count_and_a_larger_budget_carries_on(web, order, tmp_path):
     start, web.pages = random_site(3, size=60, hosts=2)

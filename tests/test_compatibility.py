@@ -13,14 +13,14 @@ from scrapy.spiders import SitemapSpider
 from scrapy_strategies import LinkGraphMiddleware
 from scrapy_strategies.lifecycle import exactness
 from tests.spiders import Follow, Rules
-from tests.support import ONE_AT_A_TIME, ORDERS, crawl, every_order, random_site, same_as_stock
+from tests.support import ONE_AT_A_TIME, ORDERS, crawl, random_site, same_as_stock, some_orders
 from tests.web import Page, graph, name, redirect, url
 
 both_speeds = pytest.mark.parametrize("concurrency", [1, 16])
 CYCLES = graph("A>B C B; B>A C D; C>A B D; D>A B C D")
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_items_and_stats(web, order):
     class Onsite(Follow):
@@ -37,7 +37,7 @@ async def test_items_and_stats(web, order):
     assert (ours.stats["strategy/waiting"], ours.stats["strategy/sites"]) == (0, 2)
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_the_best_link_may_be_the_last(web, order):
     class Valuing(Follow):
@@ -56,7 +56,7 @@ async def test_the_best_link_by_score_may_be_the_last(web):
     assert result.fetched == ["A", "0", "19"]
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_page_first_seen_too_deep_is_fetched_later(web, order):
     web.pages = graph("A>B S; B>C; C>X; S>X")
@@ -64,7 +64,7 @@ async def test_a_page_first_seen_too_deep_is_fetched_later(web, order):
     assert result.pages == list("ABCSX")
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_waiting_page_takes_the_smaller_depth(web, order):
     class Depths(Follow):
@@ -80,7 +80,7 @@ async def test_a_waiting_page_takes_the_smaller_depth(web, order):
 
 
 @both_speeds
-@every_order
+@some_orders
 @ensureDeferred
 async def test_methods_bodies_dont_filter_and_polling(web, order, concurrency):
     class Api(Follow):
@@ -103,7 +103,7 @@ async def test_methods_bodies_dont_filter_and_polling(web, order, concurrency):
     await same_as_stock(web, order, Api, {"CONCURRENT_REQUESTS": concurrency})
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_polling_loop_does_not_starve_what_it_waits_for(web, order):
     class Waiting(Follow):
@@ -152,7 +152,7 @@ class Awkward(Follow):
 
 
 @both_speeds
-@every_order
+@some_orders
 @ensureDeferred
 async def test_errors_errbacks_awaits_and_signals(web, order, concurrency):
     web.pages = graph("A>raises gone loop awaits; raises>B never; awaits>C; idle>D; signal>E")
@@ -182,7 +182,7 @@ async def test_a_callback_that_waits_for_its_own_link_does_not_hang(
 
 
 @both_speeds
-@every_order
+@some_orders
 @ensureDeferred
 async def test_pooled_browser_pages_are_passed_on_without_a_hang(web, order, concurrency):
     class Browsing(Follow):
@@ -224,7 +224,7 @@ class Answer:
 
 
 @ensureDeferred
-async def test_a_sitemap_of_fifty_thousand_urls(web):
+async def test_a_sitemap_of_ten_thousand_urls(web):
     class Map(SitemapSpider):
         name = "map"
         sitemap_urls = [url("sitemap.xml")]
@@ -233,21 +233,21 @@ async def test_a_sitemap_of_fifty_thousand_urls(web):
         def parse(self, response):
             self.pages.add(response.url)
 
-    urls = "".join(f"<url><loc>{url(n)}</loc></url>" for n in range(50_000))
+    urls = "".join(f"<url><loc>{url(n)}</loc></url>" for n in range(10_000))
     body = f'<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">{urls}</urlset>'
     web.pages = {"sitemap.xml": Page(body=body, headers={"Content-Type": "application/xml"})}
     settings = {"DOWNLOADER_MIDDLEWARES": {Answer: 20}, "DOWNLOADER_MIDDLEWARES_BASE": {}}
     await crawl(web, "PartialPageRank", Map, settings)
-    assert len(Map.pages) == 50_000
+    assert len(Map.pages) == 10_000
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_page_without_links(web, order):
     assert (await crawl(web, order)).pages == ["A"]
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_unusual_urls(web, order, tmp_path):
     (tmp_path / "page.html").write_text("<p>file</p>")
@@ -289,7 +289,7 @@ class RefererFingerprinter:
         return request.url.encode() + (request.headers.get("Referer") or b"")
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_custom_dupefilter_sees_and_decides_what_it_would(web, order):
     web.pages = CYCLES

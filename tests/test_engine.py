@@ -14,15 +14,15 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.engine import get_engine_status
 
 from scrapy_strategies import LinkGraphMiddleware
+from scrapy_strategies.compat.closing import is_aborting, is_inspection
 from scrapy_strategies.compat.downloader import Downloads, delay_deadline
-from scrapy_strategies.compat.engine import is_aborting, is_inspection
+from scrapy_strategies.compat.dupefilters import take_over_fingerprints
 from scrapy_strategies.compat.extractor import (
     extractor_is_customised,
     passes_address_filters,
     scan_hrefs,
 )
 from scrapy_strategies.compat.feeds import feed_storage, feed_uri
-from scrapy_strategies.compat.jobdir import take_over_fingerprints
 from scrapy_strategies.compat.spider_middlewares import output_chain
 from scrapy_strategies.compat.stats import counter
 from tests.spiders import Follow

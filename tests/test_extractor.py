@@ -114,6 +114,7 @@ def outcome(links, response):
 
 
 @pytest.mark.parametrize("arguments", ARGUMENTS, ids=lambda arguments: "+".join(arguments))
+@pytest.mark.releases
 def test_the_same_links_in_the_same_order(arguments, monkeypatch):
     monkeypatch.setattr(extractor, "CACHE_SIZE", 300)
     rng = random.Random(ARGUMENTS.index(arguments))
@@ -178,6 +179,7 @@ async def test_skipping_known_links_changes_neither_order_nor_graph(web, order):
     assert quick.stats["strategy/links"] == usual.stats["strategy/links"]
 
 
+@pytest.mark.releases
 @ensureDeferred
 async def test_a_crawl_spider_builds_no_request_for_a_known_link(web):
     class Counting(Rules):

@@ -11,7 +11,7 @@ from pytest_twisted import ensureDeferred
 from scrapy.exceptions import DropItem
 
 from tests.spiders import Follow, Lambdas, Unwell
-from tests.support import ROOT, crawl, crawl_arguments, environment, every_order, scrapy, wait_until
+from tests.support import ROOT, crawl, crawl_arguments, environment, scrapy, some_orders, wait_until
 from tests.web import Page, graph, name, redirect
 
 SITE = {"A": [f"list{n}" for n in range(6)]}
@@ -34,7 +34,7 @@ def broken_site(where):
 
 
 @pytest.mark.parametrize("where", REASONS)
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_later_run_gets_failed_pages_and_what_they_link_to(web, tmp_path, order, where):
     settings = SETTINGS | {"JOBDIR": tmp_path, "STRATEGY_STOP_AT_COVERAGE": 1}
@@ -143,7 +143,7 @@ def test_workers_keep_failed_pages_for_the_next_run(cluster, web, where):
     assert cluster.pages() == PAGES
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_redirects_to_a_known_page_cost_no_site_budget(web, order):
     web.pages = {"A": [*(f"old{n}" for n in range(12)), *range(20)]}

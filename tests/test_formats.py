@@ -125,6 +125,7 @@ def test_a_shared_job_of_format_2_opens_whole(cluster, web):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.releases
 @ensureDeferred
 async def test_a_job_of_format_3_opens_whole(web, nights, request, shared):
     if shared:

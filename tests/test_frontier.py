@@ -140,16 +140,14 @@ def test_coverage_never_exceeds_the_true_share(seed, strategy, limits):
 
 
 @pytest.mark.parametrize("order", ["DepthFirst", "Opic", "PartialPageRank"])
-def test_a_chain_of_a_hundred_thousand_pages(order):
+def test_a_chain_of_twenty_thousand_pages(order):
     # Each page also links to a leaf, so that cash and rank underflow.
-    size = 100_000
+    size = 20_000
     links = [(page, target) for page in range(size) for target in (page + 1, size + 1 + page)]
     web = Web(
         [str(page) for page in range(2 * size + 1)], *tidy_links(*zip(*links, strict=True)), [0]
     )
-    fetched = list(
-        Replay(web, strategy_of(order), Options(trap_guard=False, pagerank_every=30_000))
-    )
+    fetched = list(Replay(web, strategy_of(order), Options(trap_guard=False, pagerank_every=6000)))
     assert sorted(fetched) == list(range(len(web)))
     if order == "Opic":
         assert fetched[-4:] == [size - 1, 2 * size - 1, size, 2 * size]

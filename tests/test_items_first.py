@@ -16,7 +16,7 @@ from scrapy.spiders import SitemapSpider
 from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.replay import Replay
 from scrapy_strategies.checkpoint.snapshot import read_directory
-from scrapy_strategies.graph import tally
+from scrapy_strategies.graph import text_counts
 from scrapy_strategies.graph.state import State, edit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies import features
@@ -296,15 +296,15 @@ def test_status_sums_the_kinds_over_shards(web, redis_server, spawn, tmp_path):
     assert totals == [len(web.pages), len(web.pages), 0]
 
 
-def test_a_tally_is_exact_until_it_is_full_and_then_keeps_what_is_frequent(monkeypatch):
-    monkeypatch.setattr(tally, "MOST_CELLS", 4096)
+def test_text_counts_are_exact_until_full_and_then_keep_what_is_frequent(monkeypatch):
+    monkeypatch.setattr(text_counts, "MOST_CELLS", 4096)
     rng, state, expected = random.Random(0), State(), Counter()
-    counts = tally.Tally(state, "words")
+    counts = text_counts.TextCounts(state, "words")
     for word in map(str, rng.choices(range(1500), k=6000)):
         assert counts.add(word) == expected[word]
         expected[word] += 1
     for number in range(20_000):
         counts.add(f"rare {number}")
         counts.add("frequent")
-    assert tally.Tally(state, "words").count("frequent") == 20_000
+    assert text_counts.TextCounts(state, "words").count("frequent") == 20_000
     assert state.columns("words").size == 4096

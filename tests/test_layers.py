@@ -1,6 +1,8 @@
 """Imports point one way, and only compat/ touches what is private to Scrapy."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 
@@ -20,12 +22,14 @@ LAYERS = [
     "strategies",
     "frontier",
     "requests",
-    "analysis",
     "lifecycle",
     "hosts",
     "rounds",
+    "feeds",
     "checkpoint",
     "cluster",
+    "analysis",
+    "exports",
     "middleware",
     "extractor",
     "scheduler",
@@ -77,3 +81,20 @@ def test_private_names_of_others_are_used_only_in_compat():
             if package == "pydispatch" or (package == "scrapy" and any(map(is_private, names))):
                 found.append(f"{path.name}: {package} {names}")
     assert found == []
+
+
+PLAIN_CRAWL = """
+import sys, scrapy.crawler
+process = scrapy.crawler.AsyncCrawlerProcess(
+    {"SCHEDULER": "scrapy_strategies.ItemsFirstScheduler", "REMOTE_CONTROL_ENABLED": False}
+)
+process.crawl(scrapy.Spider, "plain", start_urls=["data:,"], parse=lambda response: None)
+process.start()
+print(*{name.split(".")[1] for name in sys.modules if name.startswith("scrapy_strategies.")})
+"""
+
+
+def test_a_plain_crawl_imports_no_feature_that_it_does_not_use():
+    imported = subprocess.check_output([sys.executable, "-c", PLAIN_CRAWL], cwd=ROOT, text=True)
+    assert "hosts" in imported
+    assert not {"analysis", "exports", "rounds", "feeds", "checkpoint"} & {*imported.split()}

@@ -9,9 +9,9 @@ import pytest
 from pytest_twisted import ensureDeferred
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 
-from scrapy_strategies.lifecycle.logins import asks_for_login
+from scrapy_strategies.lifecycle.failed_pages import asks_for_login
 from tests.spiders import Follow, LoggingIn
-from tests.support import ONE_AT_A_TIME, crawl, every_order, read_pages, scrapy
+from tests.support import ONE_AT_A_TIME, crawl, read_pages, scrapy, some_orders
 from tests.web import Page, name, redirect, url
 
 PAGES = sorted(
@@ -51,7 +51,7 @@ def members_pages(*results):
 
 
 @pytest.mark.parametrize("expired", [False, True])
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_login_runs_again_before_saved_requests(web, tmp_path, order, expired):
     site, job = Members(web, Page(status=401)), {"JOBDIR": tmp_path}

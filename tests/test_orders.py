@@ -37,6 +37,7 @@ SEEDS = pytest.mark.parametrize("seed", range(4))
         ),
     ],
 )
+@pytest.mark.releases
 @ensureDeferred
 async def test_worked_example(web, order, links, begin, settings, expected):
     web.pages = graph(links)

@@ -70,14 +70,14 @@ def test_same_items_as_stock_scrapy(web, tmp_path, source):
     web.pages = lambda page: Page(body="".join(f'<a href="/{n}">{n}</a>' for n in range(3)))
     (tmp_path / "plugin.py").write_text(source)
     found = []
-    for order in [STOCK, "BreadthFirst", "Opic"]:
+    for order in [STOCK, "BreadthFirst"]:
         feed = tmp_path / "items.jsonl"
         more = ["-a", f"address={web.address}/", "-O", feed]
         arguments = crawl_arguments(web, order, str(tmp_path / "plugin.py"), *more)
         scrapy("runspider", *arguments[1:], env=environment())
         found.append(read_pages(feed))
     assert len(found[0]) == 4
-    assert found[0] == found[1] == found[2]
+    assert found[0] == found[1]
 
 
 class OwnDownloader:

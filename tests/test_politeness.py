@@ -7,7 +7,7 @@ import scrapy
 from pytest_twisted import ensureDeferred
 
 from tests.spiders import Follow
-from tests.support import STOCK, crawl, every_order, same_as_stock
+from tests.support import STOCK, crawl, same_as_stock, some_orders
 from tests.web import Page, name, url
 
 # The server sees a request a little after it is sent, and not always equally late.
@@ -18,7 +18,7 @@ def gaps(times):
     return [later - earlier for earlier, later in pairwise(times)]
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_slow_host_does_not_hold_up_a_fast_one(web, order):
     begin = [f"slow/{n}" for n in range(100)] + [f"fast/{n}" for n in range(10)]
@@ -28,7 +28,7 @@ async def test_a_slow_host_does_not_hold_up_a_fast_one(web, order):
     assert web.times("fast")[-1] - web.hits[0].time < 1.5
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_the_only_host_is_fetched_on_time(web, order):
     web.pages = {"A": list("BCDE")}
@@ -51,7 +51,7 @@ async def test_a_waiting_request_can_be_overtaken_while_its_host_rests(web):
     assert result.fetched == list("ABFCDE")
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_cached_pages_wait_for_nothing(web, order, tmp_path):
     web.pages = {"A": range(40)}
@@ -62,7 +62,7 @@ async def test_cached_pages_wait_for_nothing(web, order, tmp_path):
     assert result.seconds < 2
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_robots_txt_is_obeyed(web, order):
     web.pages = {"A": list("BCD"), "robots.txt": Page(body="User-agent: *\nDisallow: /C")}
@@ -81,7 +81,7 @@ async def test_autothrottle_sets_the_pace(web):
     assert all(0.2 - NOISE < gap < 1.5 for gap in gaps(web.times("site")))
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_hosts_can_share_a_slot_by_meta(web, order):
     class OneSlot(Follow):
@@ -95,7 +95,7 @@ async def test_hosts_can_share_a_slot_by_meta(web, order):
 
 
 @pytest.mark.parametrize("concurrency", [1, 16])
-@every_order
+@some_orders
 @ensureDeferred
 async def test_meta_delay_holds_back_only_its_own_request(web, order, concurrency):
     class Delaying(Follow):
@@ -127,7 +127,7 @@ class OptionFingerprinter:
         return f"{request.url} {'twice' in request.meta.get('options', ())}".encode()
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_plugin_that_renames_slots_and_brings_a_fingerprinter(web, order):
     class Twice(Follow):

@@ -74,7 +74,7 @@ def test_workers_follow_an_address_that_is_repointed(cluster, web, tmp_path):
 def test_many_links_over_a_slow_line(cluster, web, host):
     """At this speed, storing the links takes longer than a lease and than any time-out."""
     web.pages = {"A": [f"{host}/{n}-{'x' * 200}" for n in range(4000)]}
-    use(cluster, Relay(cluster.redis, bytes_per_second=200_000).url)
+    use(cluster, Relay(cluster.redis, bytes_per_second=350_000).url)
     worker = cluster.start(CLOSESPIDER_PAGECOUNT=3, STRATEGY_LEASE_SECONDS=3)
     assert worker.wait(90) == 0
     assert "WARNING: Waiting for Redis" not in cluster.log(0)

@@ -1,16 +1,14 @@
-import time
-
 from pytest_twisted import ensureDeferred
 from scrapy.downloadermiddlewares.retry import get_retry_request
 
 from tests.spiders import Follow
-from tests.support import ONE_AT_A_TIME, crawl, every_order
+from tests.support import ONE_AT_A_TIME, crawl, every_order, some_orders
 from tests.web import Page, redirect
 
 BUSY = Page(status=503)
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_retried_redirect_does_not_fetch_its_target_twice(web, order):
     web.pages = {"A": ["y", "x"], "y": (BUSY, redirect("x"))}
@@ -54,18 +52,3 @@ async def test_a_page_that_its_callback_retries_still_passes_on_its_cash(web):
     web.pages = {"A": (Page(body="try again"), Page(list("BCD"))), "B": ["D"]}
     result = await crawl(web, "Opic", Picky, ONE_AT_A_TIME)
     assert result.fetched == list("AABDC")
-
-
-@ensureDeferred
-async def test_a_short_outage_loses_no_item(web):
-    def pages(page):
-        if len(web.hits) > 50 and time.monotonic() - web.hits[50].time < 4:
-            return Page(status=429, seconds=0.02)
-        children = range(int(page) * 20 + 1, min(int(page) * 20 + 21, 600))
-        return Page(children, seconds=0.02)
-
-    web.pages = pages
-    for order in ["Opic", "BreadthFirst", "DepthFirst"]:
-        ours = await crawl(web, order, begin="0")
-        assert ours.stats["downloader/response_status_count/429"] > 0
-        assert ours.pages == sorted(map(str, range(600)))

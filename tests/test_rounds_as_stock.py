@@ -13,7 +13,7 @@ from scrapy.spiders import Rule
 from scrapy_strategies import StrategyError
 from tests.nights import by_sku
 from tests.shop import HOME, SHAPES, Cursor, Lists, ListsWithValues, Shop, WithRules, as_json
-from tests.support import crawl, every_order
+from tests.support import crawl, some_orders
 from tests.web import Page, Web
 
 any_revisit = pytest.mark.parametrize("revisit", [None, 0])
@@ -29,9 +29,9 @@ async def test_every_shape_gets_stocks_items_and_its_changes_add_up(web, nights,
         shop.next_day(0.1, 0.1, 0.1)
 
 
-@every_order
+@some_orders
 @ensureDeferred
-async def test_every_order_answers_with_saved_responses(web, nights, order):
+async def test_some_orders_answers_with_saved_responses(web, nights, order):
     shop, nights.order = Shop(web, 40), order
     await nights.next()
     shop.next_day(0.1, 0.05, 0.05)

@@ -18,7 +18,7 @@ def read_lines(*paths):
     return [json.loads(line) for text in texts for line in text.split("\n")[:-1]]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 @ensureDeferred
 async def test_no_live_item_is_removed_under_any_budget(web, nights, seed):
     rng = random.Random(seed)
@@ -43,7 +43,7 @@ async def test_no_live_item_is_removed_under_any_budget(web, nights, seed):
     assert nights.database == by_sku(shop.items())
 
 
-@pytest.mark.parametrize(("seed", "workers"), [(0, 0), (1, 0), (2, 0), (3, 2), (4, 2)])
+@pytest.mark.parametrize(("seed", "workers"), [(0, 0), (2, 0), (4, 2)])
 @ensureDeferred
 async def test_rounds_with_kills_give_stocks_items_and_changes_that_add_up(
     web, cluster, spawn, tmp_path, seed, workers

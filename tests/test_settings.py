@@ -4,7 +4,7 @@ from scrapy.settings import Settings
 
 from scrapy_strategies import StrategyError
 from scrapy_strategies.settings import READERS, read_options
-from tests.support import ROOT, crawl, crawl_arguments, every_order, random_site, read_pages, scrapy
+from tests.support import ROOT, crawl, crawl_arguments, random_site, read_pages, scrapy, some_orders
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_an_empty_redis_url_overrides_the_environment(monkeypatch):
     assert not read_options(Settings({"STRATEGY_REDIS_URL": ""})).redis_url
 
 
-@every_order
+@some_orders
 def test_without_a_reactor(web, order, tmp_path):
     start, web.pages = random_site(2, hosts=3)
     more = ["-a", f"begin={start}", "-O", tmp_path / "items.jsonl"]

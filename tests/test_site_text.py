@@ -12,7 +12,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import SitemapSpider
 
 from scrapy_strategies.hosts.failure import retry_after
-from scrapy_strategies.lifecycle.logins import asks_for_login
+from scrapy_strategies.lifecycle.failed_pages import asks_for_login
 from tests.spiders import Follow
 from tests.support import STOCK, crawl, same_as_stock
 from tests.web import Page, redirect, url

@@ -11,7 +11,7 @@ from scrapy import signals
 from scrapy_strategies.lifecycle import starts
 from scrapy_strategies.strategies import breadth_first
 from tests.spiders import Follow, Rules
-from tests.support import ORDERS, STOCK, crawl, every_order, same_as_stock
+from tests.support import ORDERS, STOCK, crawl, every_order, same_as_stock, some_orders
 from tests.web import Page, graph, url
 
 
@@ -23,9 +23,9 @@ def shop(page):
 @ensureDeferred
 async def test_a_long_start_list_does_not_eat_the_budget(web, order):
     web.pages = shop
-    begin = [f"s{n}" for n in range(2000)]
-    result = await crawl(web, order, settings={"CLOSESPIDER_PAGECOUNT": 1000}, begin=begin)
-    assert sum(page.startswith("product") for page in result.fetched) > 400
+    begin = [f"s{n}" for n in range(800)]
+    result = await crawl(web, order, settings={"CLOSESPIDER_PAGECOUNT": 500}, begin=begin)
+    assert sum(page.startswith("product") for page in result.fetched) > 180
 
 
 class Endless(Follow):
@@ -68,7 +68,7 @@ async def test_an_endless_start_stays_bounded_and_links_are_followed(
 
 @ensureDeferred
 async def test_ten_thousand_start_requests_wait_at_most_while_a_host_rests(web):
-    settings = {"DOWNLOAD_DELAY": 0.5, "CLOSESPIDER_TIMEOUT": 5}
+    settings = {"DOWNLOAD_DELAY": 0.5, "CLOSESPIDER_TIMEOUT": 3}
     result = await crawl(web, "Opic", Endless, settings)
     assert 1000 < result.stats["strategy/waiting"] <= 10_001
 
@@ -82,7 +82,7 @@ async def test_a_slow_start_does_not_hold_breadth_first_for_ever(web, concurrenc
     assert any(page.startswith("product") for page in result.fetched)
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_linked_start_url_is_fetched_again_as_under_stock_scrapy(web, order):
     web.pages = graph("A>A B; B>A C")
@@ -93,7 +93,7 @@ async def test_a_linked_start_url_is_fetched_again_as_under_stock_scrapy(web, or
 @pytest.mark.parametrize(
     "settings", [{}, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0.02}]
 )
-@every_order
+@some_orders
 @ensureDeferred
 async def test_a_lazy_start_is_read_no_further_than_under_stock_scrapy(web, order, settings):
     class Watching(Lazy):

@@ -8,13 +8,13 @@ from pytest_twisted import ensureDeferred
 
 from scrapy_strategies import StrategyError
 from tests.spiders import Follow
-from tests.support import ONE_AT_A_TIME, crawl, digraph, every_order, random_site
+from tests.support import ONE_AT_A_TIME, crawl, digraph, random_site, some_orders
 from tests.web import Page, graph, name, redirect
 
 ranking_orders = pytest.mark.parametrize("order", ["Opic", "PartialPageRank", "Importance"])
 
 
-@every_order
+@some_orders
 @ensureDeferred
 async def test_no_site_exceeds_its_budget(web, order):
     web.pages = {"A": [f"{host}/{n}" for host in "abc" for n in range(12)] + ["d/only"]}

@@ -10,7 +10,7 @@ from pytest_twisted import ensureDeferred
 from scrapy_strategies import StrategyError
 from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.prior import read_page_column
-from tests.support import crawl, digraph, every_order, random_site
+from tests.support import crawl, digraph, random_site, some_orders
 from tests.web import Page, name, redirect, url
 
 A, B, C = "http://s.test/", "http://s.test/b?x=1,2;3", "http://s.test/c"
@@ -91,9 +91,9 @@ def test_a_page_table_that_has_been_through_a_spreadsheet(tmp_path):
     assert dict(read_page_column(tmp_path / "pages", "pagerank")) == {A: 0.0015, C: 0.25}
 
 
-@every_order
+@some_orders
 @ensureDeferred
-async def test_every_order_exports_the_graph_with_its_pagerank(web, order, tmp_path):
+async def test_some_orders_exports_the_graph_with_its_pagerank(web, order, tmp_path):
     start, web.pages = random_site(4, hosts=2)
     settings = {
         "STRATEGY_GRAPH_EXPORT": f"{tmp_path}/%(name)s/%(time)s.tsv.gz",

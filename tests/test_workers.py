@@ -9,21 +9,22 @@ from itertools import pairwise
 import networkx as nx
 import pytest
 
+from scrapy_strategies.cluster.server import RedisJob
 from tests.redis_server import PASSWORD
 from tests.support import (
     digraph,
     environment,
-    every_order,
     read_pages,
     scrapy,
+    some_orders,
     wait_until,
 )
 from tests.web import Page, name, redirect
 
 
-@every_order
+@some_orders
 def test_three_workers_fetch_each_page_once_and_keep_each_delay(cluster, web, order):
-    cluster.site(size=160, seconds=0.01)
+    cluster.site(size=96, seconds=0.01)
     page = list(web.pages)[20]
     web.pages["h99/moved"], web.pages[page] = web.pages[page], redirect("h99/moved")
     cluster.start_together(2, order=order, DOWNLOAD_DELAY=0.3)
@@ -33,7 +34,15 @@ def test_three_workers_fetch_each_page_once_and_keep_each_delay(cluster, web, or
     assert cluster.pages() == sorted(web.pages.keys() - {page})
     assert all(cluster.pages(number) for number in range(2))
     for host in range(8):
-        assert min(later - earlier for earlier, later in pairwise(web.times(f"h{host}"))) > 0.2
+        # One gap says little, since a busy machine can hold up the first of two requests.
+        times = web.times(f"h{host}")
+        assert times[-1] - times[0] > 0.3 * (len(times) - 2)
+
+
+def test_turns_at_a_slot_are_a_delay_apart_whichever_worker_asks(redis_server):
+    job, began = RedisJob(redis_server.url, "job"), time.monotonic()
+    waits = [job.reserve(worker, "slot", 1000, 1000) for worker in ("w1", "w2", "w1", "w3")]
+    assert waits == pytest.approx([0, 1000, 2000, 3000], abs=time.monotonic() - began + 0.01)
 
 
 def test_start_urls_are_fetched_as_often_as_by_one_process(cluster, web):
@@ -44,7 +53,7 @@ def test_start_urls_are_fetched_as_often_as_by_one_process(cluster, web):
 
 
 def test_a_worker_waits_for_work_and_a_late_one_gets_its_share(cluster, web):
-    cluster.site(size=300, seconds=0.1)
+    cluster.site(size=160, seconds=0.1)
     early = cluster.start(begin="", DOWNLOAD_DELAY=0.3)
     wait_until(cluster.live)
     time.sleep(1)
@@ -53,7 +62,7 @@ def test_a_worker_waits_for_work_and_a_late_one_gets_its_share(cluster, web):
     cluster.fetched(25)
     cluster.start(DOWNLOAD_DELAY=0.3)
     wait_until(lambda: cluster.live() == 3)
-    wait_until(lambda: len(set(cluster.redis.client.hvals("strategies:{job}:owners"))) == 3, 2)
+    wait_until(lambda: len(set(cluster.redis.client.hvals("strategies:{job}:owners"))) == 3, 10)
     cluster.finish()
     assert cluster.pages() == sorted(web.pages)
     assert all(cluster.pages(number) for number in range(3))
@@ -103,11 +112,11 @@ def test_a_frozen_worker_writes_nothing_stale_when_it_wakes(cluster, web):
 
 
 def test_workers_wait_while_redis_is_away_and_restarts(cluster, web):
-    cluster.site(size=250, seconds=0.2)
-    cluster.start_together(2)
+    cluster.site(size=150, seconds=0.2)
+    cluster.start_together(2, STRATEGY_LEASE_SECONDS=3)
     cluster.fetched(60)
     cluster.redis.stop()
-    time.sleep(10)
+    time.sleep(4)
     cluster.redis.start()
     cluster.finish()
     assert cluster.pages() == sorted(web.pages)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from scrapy_strategies.analysis.rows import as_text, write_rows
-from scrapy_strategies.analysis.web import Fetch, Numbers, Web, tidy_links
+from scrapy_strategies.analysis.web import FetchedPage, Numbers, Web, tidy_links
 from scrapy_strategies.frontier.failures import Failures
 from scrapy_strategies.graph.graph import FETCHED, REQUESTED, SEED, Graph
 from scrapy_strategies.graph.state import State, view
@@ -57,9 +57,9 @@ def crawled_web(states: list[State]) -> Web:
             log.append((at / len(own), int(number[page]), status, count))
         shards.append((graph, number))
 
-    fetches: dict[int, Fetch] = {}
+    fetches: dict[int, FetchedPage] = {}
     for _, page, status, count in sorted(log):
-        fetch = fetches.setdefault(page, Fetch(len(fetches) + 1, status, 0))
+        fetch = fetches.setdefault(page, FetchedPage(len(fetches) + 1, status, 0))
         fetch.status, fetch.items = status or fetch.status, fetch.items + count
     for shard in shards:
         _add_errors_and_rounds(*shard, fetches)
@@ -79,7 +79,7 @@ def _listed_pages(graph: Graph, moves: dict[int, int]) -> list[int]:
     return pages
 
 
-def _add_errors_and_rounds(graph: Graph, number: Numbers, fetches: dict[int, Fetch]) -> None:
+def _add_errors_and_rounds(graph: Graph, number: Numbers, fetches: dict[int, FetchedPage]) -> None:
     for page, labels in graph.state.visits.items():
         if fetch := fetches.get(number[page]):
             fetch.last_visit, fetch.last_change = labels

@@ -9,7 +9,7 @@ from pathlib import Path
 from scrapy_strategies.analysis.graph_layout import (
     BOTH_WAYS,
     NAME_THE_COLUMNS,
-    Layout,
+    LinkColumns,
     find_layout,
     kind_of,
     refuse_other_formats,
@@ -74,7 +74,7 @@ def _is_followed(link_type: str) -> bool:
     return bool(_LINKS.search(link_type) or not _NOT_LINKS.search(link_type))
 
 
-def _is_total(cells: list[str], layout: Layout, head: list[Row]) -> bool:
+def _is_total(cells: list[str], layout: LinkColumns, head: list[Row]) -> bool:
     """Whether this is a spreadsheet's row of sums, in a file whose pages are not words."""
     if cells[0].lower().rstrip(":") not in ("total", "totals", "sum", "grand total"):
         return False
@@ -82,7 +82,7 @@ def _is_total(cells: list[str], layout: Layout, head: list[Row]) -> bool:
     return layout.source > 0 or kind_of(first[layout.source]) != "name"
 
 
-def _fit_to_width(reader: RowReader, layout: Layout, line: int, cells: list[str]) -> list[str]:
+def _fit_to_width(reader: RowReader, layout: LinkColumns, line: int, cells: list[str]) -> list[str]:
     """Fill up a short row. Refuse a long one if its further cells may be pages, or parts of one."""
     extra = [cell for cell in cells[layout.width :] if cell]
     if extra and not extra[0].startswith("{"):  # NetworkX appends a dict of attributes
@@ -97,7 +97,9 @@ def _fit_to_width(reader: RowReader, layout: Layout, line: int, cells: list[str]
     return cells + [""] * (layout.width - len(cells))
 
 
-def _check_size_line(reader: RowReader, layout: Layout, first: Row, pages: int, rows: int) -> None:
+def _check_size_line(
+    reader: RowReader, layout: LinkColumns, first: Row, pages: int, rows: int
+) -> None:
     line, cells = first
     if layout.declared_rows is not None:
         if layout.declared_rows != rows:

@@ -35,7 +35,7 @@ _OTHER_FORMATS = {
 
 
 @dataclass
-class Layout:
+class LinkColumns:
     """Where the links of a graph file are. Columns are counted from 0."""
 
     #: How many rows come before the first link.
@@ -70,7 +70,7 @@ def refuse_other_formats(reader: RowReader) -> None:
                 )
 
 
-def find_layout(reader: RowReader, head: list[Row]) -> Layout:
+def find_layout(reader: RowReader, head: list[Row]) -> LinkColumns:
     banner = reader.comments[0].lower() if reader.comments else ""
     if head and re.match("%+matrixmarket", banner):
         return _matrix_market(reader, head[0], banner)
@@ -90,14 +90,14 @@ def _column(rows: list[Row], column: int) -> list[str]:
     return [cells[column] for _, cells in rows if column < len(cells) and cells[column]]
 
 
-def _matrix_market(reader: RowReader, size_row: Row, banner: str) -> Layout:
+def _matrix_market(reader: RowReader, size_row: Row, banner: str) -> LinkColumns:
     line, size = size_row
     if len(size) != 3 or not all(map(str.isdecimal, size)) or size[0] != size[1]:
         raise reader.error(
             line, "a Matrix Market graph needs a size line for a square matrix, such as 4 4 3."
         )
     undirected = "symmetric" in banner or "hermitian" in banner
-    return Layout(1, 0, 1, width=4, undirected=undirected, declared_rows=int(size[2]))
+    return LinkColumns(1, 0, 1, width=4, undirected=undirected, declared_rows=int(size[2]))
 
 
 def _possible_headers(reader: RowReader, head: list[Row]) -> Iterator[tuple[int, list[str]]]:
@@ -112,7 +112,7 @@ def _possible_headers(reader: RowReader, head: list[Row]) -> Iterator[tuple[int,
                 yield 0, cells
 
 
-def _by_header(reader: RowReader, head: list[Row]) -> Layout | None:
+def _by_header(reader: RowReader, head: list[Row]) -> LinkColumns | None:
     for skipped, header in _possible_headers(reader, head):
         names, rows = plain_names(header), head[skipped:]
         if {"url", "pagerank", "inlinks"} <= set(names):
@@ -138,7 +138,7 @@ def _by_header(reader: RowReader, head: list[Row]) -> Layout | None:
         link_type = None if is_backlinks else find_column(header, ["type", "linktype"])
         direction = find_column(header, ["type", "direction"])
         text = find_column(header, ["text", "anchor", "anchortext", "linktext"])
-        return Layout(skipped, source, target, len(header), header, link_type, direction, text)
+        return LinkColumns(skipped, source, target, len(header), header, link_type, direction, text)
     return None
 
 
@@ -192,7 +192,7 @@ def _is_title(cells: list[str]) -> bool:
     return is_lone or filled[0].endswith(":")
 
 
-def _by_content(reader: RowReader, head: list[Row]) -> Layout:
+def _by_content(reader: RowReader, head: list[Row]) -> LinkColumns:
     skipped = next((at for at, (_, cells) in enumerate(head) if not _is_title(cells)), None)
     if skipped is None:
         raise StrategyError(f"{reader.path} has no links. Each line needs a source and a target.")
@@ -212,7 +212,7 @@ def _by_content(reader: RowReader, head: list[Row]) -> Layout:
     line, cells = rows[0]
     source, target = _first_two_columns(reader, rows)
     width = max(target + 1, min(len(cells) for _, cells in rows))
-    layout = Layout(skipped, source, target, width, header)
+    layout = LinkColumns(skipped, source, target, width, header)
     if len(cells) <= target or not (cells[source] and cells[target]):
         return layout  # reading this row will report it
     others = {kind_of(cell) for end in (source, target) for cell in _column(rows[1:], end)}

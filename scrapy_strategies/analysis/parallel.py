@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from multiprocessing.connection import Connection, wait
 
-from scrapy_strategies.analysis.replayer import Batch, Crawl
+from scrapy_strategies.analysis.replayer import Arrivals, Crawl
 from scrapy_strategies.errors import StrategyError
 
 # Each process holds a frontier, and with more of them the slowest order still sets the time.
@@ -22,7 +22,7 @@ def usable_processes() -> int:
     return min(cores or 1, _MOST_PROCESSES)
 
 
-def run_crawls(crawls: Mapping[str, Crawl], processes: int) -> Generator[tuple[str, Batch]]:
+def run_crawls(crawls: Mapping[str, Crawl], processes: int) -> Generator[tuple[str, Arrivals]]:
     """Start the crawls in the given order, and yield their names with batches of their pages."""
     if processes == 1:
         for name, crawl in crawls.items():

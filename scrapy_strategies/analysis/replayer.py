@@ -18,7 +18,7 @@ from scrapy_strategies.strategies.base import Strategy
 _BATCH_PAGES = 4096
 
 
-class Batch(NamedTuple):
+class Arrivals(NamedTuple):
     """Some pages in fetch order and, under a delay, the time at which each arrives."""
 
     pages: list[int]
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 #: One order's replay. It is pickled where processes are spawned and not forked.
-Crawl = Callable[[], Iterator[Batch]]
+Crawl = Callable[[], Iterator[Arrivals]]
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Replayer:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"web": replace(self.web)}  # its cached views cannot be pickled
 
-    def replay(self, strategy: type[Strategy]) -> Iterator[Batch]:
+    def replay(self, strategy: type[Strategy]) -> Iterator[Arrivals]:
         replay = Replay(
             self.web,
             strategy,
@@ -57,12 +57,12 @@ class Replayer:
         )
         return self._batches(replay, (lambda: replay.now + self.latency) if self.delay else None)
 
-    def stack(self) -> Iterator[Batch]:
+    def stack(self) -> Iterator[Arrivals]:
         if self._needs_frontier():
             return self.replay(Stack)
         return self._batches(best_first(self.web, lambda page, number: number))
 
-    def oracle(self, ranks: NDArray[np.float64]) -> Iterator[Batch]:
+    def oracle(self, ranks: NDArray[np.float64]) -> Iterator[Arrivals]:
         scores = rounded(ranks)
         if has_items(self.web):
             scores = item_scores(self.web, scores)
@@ -72,10 +72,10 @@ class Replayer:
 
     def _batches(
         self, order: Iterable[int], clock: Callable[[], float] | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Arrivals]:
         pages = islice(order, min(self.options.budget or len(self.web), len(self.web)))
         while True:
-            batch = Batch([], [])
+            batch = Arrivals([], [])
             for page in islice(pages, _BATCH_PAGES):
                 batch.pages.append(page)
                 if clock:

@@ -13,7 +13,7 @@ Numbers = NDArray[np.intp]
 
 
 @dataclass
-class Fetch:
+class FetchedPage:
     position: int
     status: int
     items: int
@@ -34,7 +34,7 @@ class Web:
     starts: list[int]
     redirects: dict[int, int] = field(default_factory=dict)
     #: What became of each fetched page, if the graph comes from a job.
-    fetches: dict[int, Fetch] | None = None
+    fetches: dict[int, FetchedPage] | None = None
     #: How many items each page gave, if that is known.
     items: NDArray[np.int64] | None = None
     #: The URLs of redirects that the crawl was not allowed to follow, by the page that redirects.

@@ -13,8 +13,6 @@ from pathlib import Path
 from scrapy.dupefilters import BaseDupeFilter, RFPDupeFilter
 
 from scrapy_strategies.checkpoint.cookies import SavedCookies, is_cookie
-from scrapy_strategies.checkpoint.feed_notes import of_earlier_crawl
-from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.snapshot import read_directory
 from scrapy_strategies.checkpoint.spider_state import SavedSpiderState
@@ -23,6 +21,8 @@ from scrapy_strategies.checkpoint.store import COMMIT_SECONDS, Batch
 from scrapy_strategies.compat.dupefilters import take_over_fingerprints
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.feeds.feeds import Feeds
+from scrapy_strategies.feeds.notes import of_earlier_crawl
 from scrapy_strategies.graph.state import Blob, State
 from scrapy_strategies.lifecycle.job import LocalJob, allowance_step
 from scrapy_strategies.lifecycle.plan import Plan

@@ -10,11 +10,11 @@ from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.loop import Threads, sleep
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.feeds.feeds import Feeds
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader

@@ -21,8 +21,7 @@ from scrapy_strategies.cluster.router import (
 from scrapy_strategies.frontier.tickets import START, TOO_DEEP
 from scrapy_strategies.graph.graph import FOREIGN, LOST, SEEN
 from scrapy_strategies.graph.records import Link, Visit
-from scrapy_strategies.lifecycle.placement import Placement
-from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.lifecycle.shard import Placement, Shard
 from scrapy_strategies.lifecycle.start_ledger import StartOffer
 from scrapy_strategies.requests.store import Encoded
 

@@ -9,6 +9,7 @@ from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_strategies.checkpoint.snapshot import read_states
 from scrapy_strategies.cluster.allowance import Allowance
+from scrapy_strategies.cluster.frontiers import HeldFrontiers
 from scrapy_strategies.cluster.joining import Joined
 from scrapy_strategies.cluster.overview import Overview
 from scrapy_strategies.cluster.server import may_pass
@@ -18,6 +19,7 @@ from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.loop import Threads, sleep
 from scrapy_strategies.graph.state import State
+from scrapy_strategies.lifecycle.job import Frontiers
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.requests.plain import PlainCodec
@@ -41,7 +43,7 @@ class SharedJob:
         self.private = HeldShard(plan, self._codec, worker, joined, 0, None)
         self.held = {worker: self.private}
         self.home = self.private.shard
-        self.shards = [self.home]
+        self._list_shards()
         self.overview = Overview()
         #: Nothing is handed out after this time, since other workers may then take the shards.
         self.leased_until = 0.0
@@ -75,6 +77,9 @@ class SharedJob:
                 deferred_from_coro(self._read_request(best, best_ticket))
             return best.shard, 0
         return best.shard, best_ticket
+
+    def urgent_shard(self) -> Shard | None:
+        return next((each for each in self.shards if each.urgent), None)
 
     def has_pending_requests(self) -> bool:
         return not self.is_done or self._has_local_work()
@@ -126,10 +131,14 @@ class SharedJob:
             # Until the next heartbeat the overview is out of date, and would have the shard loaded
             # again before its last commit is stored.
             self.overview.owners.pop(name, None)
-            self.shards = [each.shard for each in self.held.values()]
+            self._list_shards()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
+
+    def _list_shards(self) -> None:
+        self.shards = [each.shard for each in self.held.values()]
+        self.frontiers: Frontiers = HeldFrontiers(each.frontier for each in self.shards)
 
     def _has_local_work(self) -> bool:
         held = self.held.values()
@@ -161,7 +170,7 @@ class SharedJob:
             for slot, delay in held.frontier.state.values.pop("delays", {}).items():
                 downloads_of(self._plan.crawler).begin_with_delay(slot, float(delay))
             self.held[name] = held
-            self.shards = [each.shard for each in self.held.values()]
+            self._list_shards()
             wake(self._plan.crawler)
         self._is_loading = False
 

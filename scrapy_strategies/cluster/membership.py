@@ -3,8 +3,8 @@
 import logging
 from time import monotonic
 
-from scrapy_strategies.cluster.balance import balance
 from scrapy_strategies.cluster.job import SharedJob
+from scrapy_strategies.cluster.overview import Overview
 
 logger = logging.getLogger(__name__)
 
@@ -13,6 +13,36 @@ IMBALANCE_SECONDS = 0.3
 # After an outage every lease may have run out. Others get this long to renew theirs.
 RECOVERY_SECONDS = 2.0
 IDLE_NOTICE_SECONDS = 3.0
+
+
+def balance(overview: Overview, me: str) -> tuple[list[str], int]:
+    """Return the free shards that *me* should take, and how many of its own to give up.
+
+    Every worker works out the same answer. Only shards with work count,
+    so that a crawl of three sites keeps three workers busy.
+    """
+    load = {worker: 0 for worker, state in sorted(overview.workers.items()) if state != "leaving"}
+    if me not in load:
+        return [], 0
+    free = []
+    for shard in sorted(overview.busy_shards()):
+        owner = overview.owners.get(shard)
+        if owner in load:
+            load[owner] += 1
+        elif owner not in overview.workers:
+            free.append(shard)
+    take, give = [], 0
+    for shard in free:
+        load[lightest := min(load, key=load.__getitem__)] += 1
+        if lightest == me:
+            take.append(shard)
+    while True:
+        lightest, heaviest = min(load, key=load.__getitem__), max(load, key=load.__getitem__)
+        if load[heaviest] - load[lightest] < 2:
+            return take, give
+        load[heaviest] -= 1
+        load[lightest] += 1
+        give += heaviest == me
 
 
 class Membership:

@@ -17,7 +17,7 @@ from scrapy_strategies.cluster.server import CALL_BYTES
 from scrapy_strategies.frontier.tickets import START
 from scrapy_strategies.graph.graph import FOREIGN, REQUESTED
 from scrapy_strategies.graph.records import Link
-from scrapy_strategies.lifecycle.placement import Placement
+from scrapy_strategies.lifecycle.shard import Placement
 from scrapy_strategies.options import Options
 from scrapy_strategies.requests.store import Encoded
 

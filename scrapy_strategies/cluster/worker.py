@@ -13,7 +13,6 @@ from scrapy import signals
 from scrapy.dupefilters import BaseDupeFilter
 
 from scrapy_strategies.checkpoint.cookies import SavedCookies
-from scrapy_strategies.checkpoint.feeds import Feeds
 from scrapy_strategies.checkpoint.loop import RETRY_SECONDS
 from scrapy_strategies.checkpoint.shard import SavedShard
 from scrapy_strategies.checkpoint.store import COMMIT_SECONDS
@@ -32,6 +31,7 @@ from scrapy_strategies.compat.downloader import downloads_of
 from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.loop import Threads, sleep
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.feeds.feeds import Feeds
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.starts import StartReader
 from scrapy_strategies.rounds.tables import RESPONSES, Tables

@@ -4,13 +4,14 @@ import argparse
 import logging
 import os
 import sys
-from importlib import import_module
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
 from scrapy_strategies.commands.arguments import add_actions
 from scrapy_strategies.errors import StrategyError
+lazy import scrapy_strategies.commands.jobs as jobs
+lazy import scrapy_strategies.commands.replaying as replaying
 
 
 class Command(ScrapyCommand):
@@ -34,9 +35,9 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         logging.basicConfig(format="%(levelname)s: %(message)s")
-        module = "replaying" if opts.action in ("order", "compare") else "jobs"
+        module = replaying if opts.action in ("order", "compare") else jobs
         try:
-            getattr(import_module(f"{__name__}.{module}"), opts.action)(opts, self.settings)
+            getattr(module, opts.action)(opts, self.settings)
             sys.stdout.flush()
         except StrategyError as error:
             print(f"error: {error}", file=sys.stderr)

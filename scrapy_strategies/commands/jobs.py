@@ -9,16 +9,16 @@ import numpy as np
 from scrapy.settings import BaseSettings
 
 from scrapy_strategies.analysis.crawled import crawled_web, write_graph, write_pages
-from scrapy_strategies.analysis.kinds import largest_kinds, telling_words
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.rounds import describe_rounds, print_rounds, write_items
 from scrapy_strategies.commands.sources import redis_job, stored_job
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.learned import largest_kinds, telling_words
 from scrapy_strategies.frontier.tickets import POSTPONED
 from scrapy_strategies.graph.graph import FETCHED, FOREIGN
 from scrapy_strategies.graph.state import State, view
-from scrapy_strategies.lifecycle.reports import EXAMPLES
+from scrapy_strategies.lifecycle.failed_pages import EXAMPLES
 from scrapy_strategies.options import Options
 from scrapy_strategies.paths import check_distinct, export_path
 from scrapy_strategies.settings import read_options, read_table_path

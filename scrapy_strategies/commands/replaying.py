@@ -19,7 +19,7 @@ from scrapy_strategies.analysis.graph_file import read_graph
 from scrapy_strategies.analysis.measures import has_items
 from scrapy_strategies.analysis.prior import load_prior, read_link_texts, read_page_column
 from scrapy_strategies.analysis.reach import poor_start_warning
-from scrapy_strategies.analysis.replayer import Batch, Replayer
+from scrapy_strategies.analysis.replayer import Arrivals, Replayer
 from scrapy_strategies.analysis.web import Web
 from scrapy_strategies.commands.printing import print_table, printable
 from scrapy_strategies.commands.sources import stored_job
@@ -102,7 +102,7 @@ def compare(arguments: argparse.Namespace, settings: BaseSettings) -> None:
         print(f"\nReport: {arguments.html}")
 
 
-def _replay(replayer: Replayer, scheduler: str) -> Iterator[Batch]:
+def _replay(replayer: Replayer, scheduler: str) -> Iterator[Arrivals]:
     """Takes a path, since not every strategy class can be pickled for another process."""
     return replayer.replay(_strategy(scheduler))
 

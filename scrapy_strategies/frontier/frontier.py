@@ -77,6 +77,8 @@ class Frontier:
         self._states = states = TicketStates(graph, self.tickets, self._by_page, ordering)
         self.failures = Failures(graph)
         self.site_budget = SiteBudget(graph, options.site_budget)
+        # A later run of a saved job may set a budget.
+        self._counts_sites = bool(options.site_budget) or state.saved
         self.in_progress = 0
         #: The last peek gave up before it had an answer.
         self.peek_again = False
@@ -236,7 +238,9 @@ class Frontier:
         self.peek_again = False
         for _ in range(_SET_ASIDE_AT_ONCE):
             ticket = queue.peek(gate)
-            if ticket and (self._set_aside(ticket) or ordering.reconsiders(ticket)):
+            if ticket and (
+                (self.site_budget.limit and self._set_aside(ticket)) or ordering.reconsiders(ticket)
+            ):
                 continue
             return 0 if ticket and ordering.must_wait(ticket) else ticket
         self.peek_again = True
@@ -268,7 +272,8 @@ class Frontier:
             self._queue.take(ticket)
         self._by_page.remove(ticket, page)
         self.in_progress += 1
-        self.site_budget.dispatched(page, bool(tickets.flags[ticket] & COUNTED))
+        if self._counts_sites:
+            self.site_budget.dispatched(page, bool(tickets.flags[ticket] & COUNTED))
         tickets.flags[ticket] |= COUNTED
         visit = Visit(page, self.strategy.scores[page], tickets.depth[ticket], ticket=ticket)
         self._ordering.dispatched(visit)
@@ -285,7 +290,7 @@ class Frontier:
 
     def replace(self, visit: Visit, ticket: int) -> None:
         """*ticket* is a redirect or a retry, which goes on holding the barrier for *visit*."""
-        visit.is_succeeded = bool(self.tickets.flags[ticket] & COUNTED)
+        visit.has_successor = bool(self.tickets.flags[ticket] & COUNTED)
         self._queue.pass_hold(visit.ticket, ticket)
 
     def put_last(self, page: int) -> None:
@@ -362,7 +367,7 @@ class Frontier:
         """Record how a visit ended. A resumed job repeats it unless its ticket is closed too."""
         visit = outcome.visit
         is_redirect = outcome.replaced and outcome.status > 0
-        self._end(visit, is_refunded=is_redirect and not visit.is_succeeded)
+        self._end(visit, is_refunded=is_redirect and not visit.has_successor)
         if outcome.error or is_redirect or not outcome.replaced:  # a retry has yet to tell
             self.failures.record(visit.page, outcome.error)
         self.graph.add_fetch(visit.page, outcome.status, outcome.items)
@@ -407,22 +412,26 @@ class Frontier:
         """Whether scores are being recomputed; ``work`` takes that forward."""
         return self._ordering.refresh is not None
 
-    def work(self) -> None:
-        """Do a few milliseconds of the recomputation."""
-        self._ordering.work()
+    def work(self) -> bool:
+        """Do a few milliseconds of the recomputation, unless a commit is copying the scores."""
+        if not self.state.is_being_copied:
+            self._ordering.work()
+        return not self.state.is_being_copied
 
     def finish_work(self) -> None:
         while self.is_refreshing:
-            self.work()
+            self._ordering.work()
 
     def _end(self, visit: Visit, *, is_refunded: bool) -> None:
         visit.outcome = None  # each refers to the other, which would delay freeing them
         self.in_progress -= 1
         self._queue.release_hold(visit.ticket)
-        budget = self.site_budget
-        ticket = budget.ended(visit.page, is_refunded=is_refunded, is_continued=visit.is_succeeded)
-        if ticket:
-            self.unpause(ticket)
+        if self._counts_sites:
+            ticket = self.site_budget.ended(
+                visit.page, is_refunded=is_refunded, is_continued=visit.has_successor
+            )
+            if ticket:
+                self.unpause(ticket)
 
     def _set_aside(self, ticket: int) -> bool:
         """Take the best ticket out of the way if its site's budget has no room."""

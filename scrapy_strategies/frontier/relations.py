@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scrapy_strategies.graph.families import MEMBER, NEW, STEP, VIEW
 from scrapy_strategies.graph.kinds import MOST_PAIRS, SIGHTINGS, Address
 from scrapy_strategies.graph.state import State
-from scrapy_strategies.graph.tally import Tally
+from scrapy_strategies.graph.text_counts import TextCounts
 
 #: A calendar has a few sizes of step. Pages with this many are merely numbered.
 MANY_STEPS = 24
@@ -61,7 +61,7 @@ class Relations:
     """Remembers the URLs, values and steps that a crawl has seen, and compares new URLs."""
 
     def __init__(self, state: State) -> None:
-        self._seen = Tally(state, "url_parts")
+        self._seen = TextCounts(state, "url_parts")
 
     def relate(
         self, source: Page, relation: int, gave_items: bool, links: list[Page], all_new: bool

@@ -13,9 +13,8 @@ from scrapy_strategies.graph.graph import (
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.graph.state import State, assume_changed
 from scrapy_strategies.options import Options
-from scrapy_strategies.strategies.base import PREFIX, Strategy
+from scrapy_strategies.strategies.base import PREFIX, LearningStrategy, Strategy
 from scrapy_strategies.strategies.importance import Importance
-from scrapy_strategies.strategies.learning import LearningStrategy
 from scrapy_strategies.strategies.prior import Prior
 from scrapy_strategies.strategies.seeded import SeededRank
 from scrapy_strategies.urls import comparable_url

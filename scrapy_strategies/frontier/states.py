@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from scrapy_strategies.frontier.last_pages import LastPages
 from scrapy_strategies.frontier.ordering import Ordering
 from scrapy_strategies.frontier.page_tickets import PageTickets
 from scrapy_strategies.frontier.tickets import (
@@ -16,7 +15,32 @@ from scrapy_strategies.frontier.tickets import (
     Tickets,
 )
 from scrapy_strategies.graph.graph import LOST, REQUESTED, SEEN, Graph
-from scrapy_strategies.graph.state import edit, view
+from scrapy_strategies.graph.state import State, edit, view
+
+
+class LastPages:
+    """Holds back the pages that closed the spider in an earlier run. The earliest goes first."""
+
+    def __init__(self, state: State) -> None:
+        self._saved: list[int] = state.values.setdefault("last_pages", [])
+        #: The tickets that are held back, by page.
+        self.tickets: dict[int, list[int]] = {page: [] for page in self._saved}
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tickets.values()))
+
+    def add(self, page: int) -> None:
+        """Takes effect when the job is next loaded."""
+        if page not in self._saved:
+            self._saved.append(page)
+
+    def release(self) -> list[int]:
+        """Return the tickets of one page."""
+        for page, tickets in self.tickets.items():
+            if tickets:
+                self._saved.remove(page)
+                return self.tickets.pop(page)
+        return []
 
 
 class TicketStates:

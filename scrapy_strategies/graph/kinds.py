@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.graph.state import Columns, Names, State
-from scrapy_strategies.graph.tally import Tally
+from scrapy_strategies.graph.text_counts import TextCounts
 
 MOST_SEGMENTS, MOST_PAIRS = 5, 4
 #: Further shapes of a host all become ``/...``.
@@ -82,7 +82,7 @@ class Kinds:
         self.names = self._numbers.names
         #: Columns with a row for each kind.
         self.columns = state.columns("kinds")
-        self._seen = Tally(state, "kind_words")
+        self._seen = TextCounts(state, "kind_words")
         self._number("", "")
 
     def shape(self, page: int) -> str:

@@ -32,7 +32,7 @@ class Visit:
     #: The pages that it links to beyond DEPTH_LIMIT, which are not among its links.
     too_deep: list[int] = field(default_factory=list)
     #: Whether a retry, or a redirect within the site, has been queued in its place.
-    is_succeeded: bool = False
+    has_successor: bool = False
     #: The requests that it has queued in this frontier, for a strategy that learns.
     queued: list[Link] = field(default_factory=list)
     #: Whether the trap guard takes any of the new links for progress.

@@ -260,8 +260,7 @@ class HostGate:
             self._release(troubled.name)
 
     def _release(self, slot: str) -> None:
-        for shard in self._job.shards:
-            shard.frontier.release_slot(slot)
+        self._job.frontiers.release_slot(slot)
         wake(self._plan.crawler)
 
     def _wake_in(self, seconds: float) -> None:

@@ -16,7 +16,7 @@ from scrapy_strategies.compat.downloader import Downloads
 LEAD_SECONDS = 0.01
 
 
-class _Host:
+class _Slot:
     """The requests that are handed out under one slot name."""
 
     __slots__ = ("bypassed", "last", "out", "real", "refused", "timer")
@@ -41,7 +41,7 @@ class Slots:
     def __init__(self, downloads: Downloads, release: Callable[[str], None]) -> None:
         self._downloads = downloads
         self._release = release
-        self._hosts: dict[str, _Host] = {}
+        self._hosts: dict[str, _Slot] = {}
         self._renamed: dict[str, str] = {}
         #: How many slots are waiting out a delay.
         self.timers = 0
@@ -51,7 +51,7 @@ class Slots:
         if host is None:
             if not downloads.has_delay(name):
                 return True
-            host = self._hosts[name] = _Host(name)
+            host = self._hosts[name] = _Slot(name)
         if host.last is not None and host.last.meta.get("download_slot", name) != host.real:
             self._follow_rename(name, host, host.last)
         if host.real is None:
@@ -80,7 +80,7 @@ class Slots:
     def handed_out(self, name: str, request: Request) -> None:
         host = self._hosts.get(name)
         if host is None:
-            host = self._hosts[name] = _Host(name)
+            host = self._hosts[name] = _Slot(name)
         host.out += 1
         host.last = request
 
@@ -103,7 +103,7 @@ class Slots:
             if host.timer:
                 host.timer.cancel()
 
-    def _reopen(self, name: str, host: _Host) -> None:
+    def _reopen(self, name: str, host: _Slot) -> None:
         if host.timer:
             host.timer.cancel()
             host.timer = None
@@ -111,7 +111,7 @@ class Slots:
         host.refused = False
         self._release(name)
 
-    def _follow_rename(self, name: str, host: _Host, request: Request) -> None:
+    def _follow_rename(self, name: str, host: _Slot, request: Request) -> None:
         real = self._downloads.slot_of(request)
         if host.real is None or real in (name, host.real):
             return

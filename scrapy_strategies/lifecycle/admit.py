@@ -10,16 +10,15 @@ from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.frontier.tickets import COUNTED, RESTING, START, TOO_DEEP, UNSAVED
 from scrapy_strategies.graph.graph import LOST
 from scrapy_strategies.graph.records import Link
-from scrapy_strategies.lifecycle.delays import Delays
+from scrapy_strategies.lifecycle.features import Round
 from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.links import describe
 from scrapy_strategies.lifecycle.logins import Logins
-from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.repeats import Repeats
-from scrapy_strategies.lifecycle.round import Round
-from scrapy_strategies.lifecycle.shard import Shard
+from scrapy_strategies.lifecycle.retries import Delays
+from scrapy_strategies.lifecycle.shard import Placement, Shard
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.urls import site_of
 
@@ -37,7 +36,7 @@ class Admitter:
         job: Job,
         repeats: Repeats,
         delays: Delays,
-        logins: Logins,
+        logins: Logins | None,
         round_: Round | None,
     ) -> None:
         self._logins = logins
@@ -73,13 +72,13 @@ class Admitter:
                 page = shard.add_page(key, request.url, site, source.visit if source else None)
             if source is not None:
                 if repeat and request.method != "GET":
-                    repeat = not self._logins.includes(request, source, is_start)
+                    repeat = not self._is_login(request, source, is_start)
                 repeat |= self._record(source, page, request, filtered)
             elif is_start and repeat:
                 shard.frontier.seed(page)
                 shard.frontier.shorten(page, 0)
             elif is_start and not filtered and shard.had_start(page, request):
-                repeat = not self._logins.includes(request, None, is_start)
+                repeat = not self._is_login(request, None, is_start)
                 if repeat:
                     self._count("strategy/starts_skipped")
             if not repeat:
@@ -88,6 +87,9 @@ class Admitter:
             self._crash(error)
             return False
         return not repeat
+
+    def _is_login(self, request: Request, source: Fetch | None, is_start: bool) -> bool:
+        return self._logins is not None and self._logins.includes(request, source, is_start)
 
     def _keep_too_deep(
         self, source: Fetch, page: int, key: bytes, host: str, request: Request
@@ -166,7 +168,7 @@ class Admitter:
             takes_turns = page == source.visit.page and request.dont_filter
 
         slot = self._slot_of(request, host)
-        is_login = self._logins.includes(request, source, is_start)
+        is_login = self._logins is not None and self._logins.includes(request, source, is_start)
         is_paused = pause > 0 and not (is_login or holds_browser_page(request))
         place = slot, *_priority_and_depth(request)
         how = Placement(*place, flags, takes_turns, is_paused, filtered, source is None)
@@ -178,7 +180,7 @@ class Admitter:
         if source and source.sitemap_entries:
             source.sitemap_entries.pop(request.url, None)
         ticket = shard.queue(link, request, how, is_login)
-        if is_login:
+        if self._logins and is_login:
             self._logins.add(ticket)
         if ticket and is_paused:
             self._pause(shard, ticket, pause)

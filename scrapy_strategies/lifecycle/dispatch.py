@@ -13,16 +13,15 @@ from scrapy_strategies.compat.engine import wake
 from scrapy_strategies.compat.stats import counter
 from scrapy_strategies.graph.records import Visit
 from scrapy_strategies.lifecycle.budget import Budget
-from scrapy_strategies.lifecycle.delays import Delays
 from scrapy_strategies.lifecycle.exactness import SHORT_PATIENCE_SECONDS, Exactness
+from scrapy_strategies.lifecycle.features import Hosts, Round
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
 from scrapy_strategies.lifecycle.finish import Finisher
-from scrapy_strategies.lifecycle.hosts import Hosts
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.logins import Logins
 from scrapy_strategies.lifecycle.plan import Plan
 from scrapy_strategies.lifecycle.refreshing import Refresher
-from scrapy_strategies.lifecycle.round import Round
+from scrapy_strategies.lifecycle.retries import Delays
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
 
@@ -64,7 +63,7 @@ class Dispatcher:
         self.delays = Delays(self._wake)
         self.starts = StartReader(job.waiting_starts, plan.backlog)
         self._best_download = partial(hosts.best_ticket, self.starts)
-        self.logins = Logins(plan, job, self.starts, self.fetches)
+        self.logins = Logins(plan, job, self.starts, fetches) if job.is_saved else None
         self.finisher = Finisher(
             plan,
             self.fetches,
@@ -117,19 +116,19 @@ class Dispatcher:
             self._hosts.handed_out(fetch, request)
             if self._budget:
                 self._budget.handed_out(fetch)
-        self.logins.handed_out(fetch)
+        if self.logins:
+            self.logins.handed_out(fetch)
         self.starts.resume(idle=False)
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
         return request
 
     def _waiting(self) -> int:
-        here = sum(shard.frontier.waiting - shard.frontier.held_back for shard in self._job.shards)
+        here = self._job.frontiers.waiting - self._job.frontiers.held_back
         return max(here, self._job.waiting_starts() if here or self._job.works_elsewhere() else 0)
 
     def _has_requests_left(self) -> bool:
-        job = self._job
-        return any(each.frontier.waiting for each in job.shards) or job.works_elsewhere()
+        return self._job.frontiers.waiting > 0 or self._job.works_elsewhere()
 
     def _take(self, shard: Shard, visit: Visit) -> Request | None:
         """Return a visit's request, unless it cannot be read or has a delay to sit out."""
@@ -151,20 +150,16 @@ class Dispatcher:
         return None
 
     def _choose(self) -> tuple[Shard, int]:
+        """Return the ticket that goes next and its shard, or the ticket 0."""
         job = self._job
-        may_download = self._budget is None or self._budget.allows_request()
-        if self._budget and not may_download:
-            is_over = self._budget.is_spent and not self.fetches and self._has_requests_left()
-            if is_over and not (self._round and self._round.has_answers_left(self.starts)):
-                self._plan.ending.stop("budget_reached")
-            if not self._round:
-                return job.home, 0
-        for shard in job.shards:
-            if shard.urgent and may_download:
-                slot = shard.frontier.slot_of(shard.urgent[0])
-                if not job.is_logging_in or self._hosts.is_serving(slot):
-                    return shard, shard.urgent.popleft()
-        if self.logins.holds_back():
+        may_download = self._budget is None or self._is_within_budget(self._budget)
+        if may_download and (urgent := job.urgent_shard()):
+            slot = urgent.frontier.slot_of(urgent.urgent[0])
+            if not job.is_logging_in or self._hosts.is_serving(slot):
+                return urgent, urgent.urgent.popleft()
+        if not (may_download or self._round):
+            return job.home, 0
+        if self.logins and self.logins.holds_back():
             self._wake_in(0.05)
             return job.home, 0
         more_starts = (self._is_exact or self._has_barrier) and self.starts.is_flowing()
@@ -178,8 +173,7 @@ class Dispatcher:
         is_holding = self._hosts.is_holding
         if self._has_barrier or is_holding or self._was_holding:
             self._was_holding = is_holding
-            for shard in job.shards:
-                shard.frontier.set_conditions(expects_starts=more_starts, may_overtake=is_holding)
+            job.frontiers.set_conditions(expects_starts=more_starts, may_overtake=is_holding)
         if self._round:
             best = self._best_download if may_download else None
             shard, ticket = self._round.choose(best, self.starts)
@@ -187,9 +181,9 @@ class Dispatcher:
             shard, ticket = self._best_download()
         if ticket:
             self._exactness.dispatched()
-        elif any(each.frontier.peek_again for each in job.shards):
+        elif job.frontiers.peek_again:
             self._wake()
-        elif self._has_barrier and any(each.frontier.is_barred for each in job.shards):
+        elif self._has_barrier and job.frontiers.is_barred:
             self._exactness.barred()
             self._hold_back(more_starts)
         elif self.fetches or self._hosts.is_delaying or job.works_elsewhere():
@@ -198,10 +192,19 @@ class Dispatcher:
             self._on_idle()
         return shard, ticket
 
+    def _is_within_budget(self, budget: Budget) -> bool:
+        """Also end the crawl once the budget is spent."""
+        if budget.allows_request():
+            return True
+        is_over = budget.is_spent and not self.fetches and self._has_requests_left()
+        if is_over and not (self._round and self._round.has_answers_left(self.starts)):
+            self._plan.ending.stop("budget_reached")
+        return False
+
     def _on_idle(self) -> None:
         self.starts.resume(idle=True)
         is_over = self.starts.finished and not self._waiting()
-        if is_over and any(shard.frontier.release_last() for shard in self._job.shards):
+        if is_over and self._job.frontiers.release_last():
             self._refresher.start()  # it wakes the engine when it is done
 
     def _hold_back(self, more_starts: bool) -> None:

@@ -11,12 +11,10 @@ from twisted.python.failure import Failure
 from scrapy_strategies.compat.closing import is_aborting
 from scrapy_strategies.errors import BudgetSpent
 from scrapy_strategies.lifecycle.budget import Budget
+from scrapy_strategies.lifecycle.failed_pages import LOGIN_REQUIRED, FailureReport, asks_for_login
+from scrapy_strategies.lifecycle.features import Hosts, Round
 from scrapy_strategies.lifecycle.fetch import Fetch, Fetches
-from scrapy_strategies.lifecycle.hosts import Hosts
-from scrapy_strategies.lifecycle.logins import asks_for_login
 from scrapy_strategies.lifecycle.plan import Plan
-from scrapy_strategies.lifecycle.reports import LOGIN_REQUIRED, FailureReport
-from scrapy_strategies.lifecycle.round import Round
 from scrapy_strategies.lifecycle.useful_items import UsefulItems
 
 

@@ -14,12 +14,35 @@ def allowance_step(budget: int, concurrency: int) -> int:
     return max(concurrency or 16, budget // 200)
 
 
+class Frontiers(Protocol):
+    """The one ``Frontier`` of a plain crawl, or all those of a worker as if they were one."""
+
+    @property
+    def waiting(self) -> int: ...
+    @property
+    def waiting_unsaved(self) -> int: ...
+    @property
+    def held_back(self) -> int: ...
+    @property
+    def peek_again(self) -> bool: ...
+    @property
+    def is_barred(self) -> bool: ...
+    @property
+    def is_refreshing(self) -> bool: ...
+    def release_slot(self, slot: str) -> None: ...
+    def set_conditions(self, *, expects_starts: bool, may_overtake: bool) -> None: ...
+    def release_last(self) -> bool: ...
+    def work(self) -> bool: ...
+    def finish_work(self) -> None: ...
+
+
 class Job(Protocol):
     """What the lifecycle asks of a crawl, whether this process has all of it or a share."""
 
     #: The shard that takes the requests that no page links to.
     home: Shard
     shards: list[Shard]
+    frontiers: Frontiers
     #: It is in JOBDIR or Redis.
     is_saved: bool
     #: It has run before, and no other process is working on it.
@@ -33,6 +56,9 @@ class Job(Protocol):
 
     def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
         """Return the best of the tickets that *best_of* finds in each shard, or 0."""
+
+    def urgent_shard(self) -> Shard | None:
+        """Return a shard that has a ticket which goes next whatever the order says."""
 
     def has_pending_requests(self) -> bool: ...
 
@@ -72,12 +98,16 @@ class LocalJob:
         self.home = shard
         self.shards = [shard]
         self._frontier = shard.frontier
+        self.frontiers: Frontiers = shard.frontier
         self._counts = counts = shard.frontier.graph.counts
         counts.setdefault("downloads", counts["fetched"])  # format 1 did not count them
         counts["downloads"] = max(counts["downloads"], counts.pop("allowed", 0))
 
     def peek(self, best_of: Callable[[Shard], int]) -> tuple[Shard, int]:
         return self.home, best_of(self.home)
+
+    def urgent_shard(self) -> Shard | None:
+        return self.home if self.home.urgent else None
 
     def has_pending_requests(self) -> bool:
         return self._frontier.waiting > 0

@@ -1,9 +1,7 @@
-"""Logging in again on a resume, and noticing pages that are turned away for want of a login."""
+"""Logging in again on a resume."""
 
 import math
-import re
 from time import monotonic
-from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from scrapy import Request
 
@@ -16,12 +14,6 @@ from scrapy_strategies.lifecycle.starts import StartReader
 
 # Saved requests wait for no more than this many requests and seconds of logging in.
 MOST_REQUESTS, MOST_SECONDS = FIRST_STARTS, 60.0
-# A whole segment, such as /login, /users/sign_in or /wp-login.php; not the end of a product's slug.
-_LOGIN_PATH = re.compile(
-    r"(?i)/((wp|users?|members?|customer|account|auth|admin)[-_.])?"
-    r"((log|sign)[-_]?(in|on)|sso|authorize)(\.\w+)?(/|$)"
-)
-_COME_BACK_KEY = re.compile(r"(?i)next|return|continue|came_?from|destination|redirect(?!ed)|back")
 
 
 class Logins:
@@ -80,24 +72,3 @@ class Logins:
         is_running = self._fetches or job.home.urgent or is_inline or starts.is_flowing()
         job.is_logging_in = bool(is_running) and monotonic() < self._deadline
         return job.is_logging_in
-
-
-def asks_for_login(url: str, redirect: str) -> bool:
-    """Whether a redirect from *url* leads to a login page."""
-    try:
-        return _asks_for_login(url, redirect)
-    except ValueError:  # a URL in the query can be anything
-        return False
-
-
-def _asks_for_login(url: str, redirect: str) -> bool:
-    source, target = urlsplit(url), urlsplit(redirect)
-    if _LOGIN_PATH.search(source.path) or source.path == target.path:
-        return False
-    if _LOGIN_PATH.search(target.path):
-        return True
-    # In any language, a login page is told where to send the visitor back to.
-    return any(
-        _COME_BACK_KEY.match(key) and value.startswith(("/", "http")) and urljoin(url, value) == url
-        for key, value in parse_qsl(target.query)
-    )

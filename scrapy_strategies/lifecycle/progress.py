@@ -5,7 +5,8 @@ from typing import Any
 
 from scrapy.utils.asyncio import create_looping_call
 
-from scrapy_strategies.analysis.kinds import largest_kinds, telling_words
+from scrapy_strategies.frontier.frontier import Frontier
+from scrapy_strategies.frontier.learned import largest_kinds, telling_words
 from scrapy_strategies.lifecycle.job import Job
 from scrapy_strategies.lifecycle.plan import Plan
 
@@ -36,8 +37,9 @@ class Progress:
             if loop.running:
                 loop.stop()
         self._update()
-        self._log_what_was_learned()
-        scorings = [shard.frontier.scoring for shard in self._job.shards]
+        frontiers = [shard.frontier for shard in self._job.shards]
+        self._log_what_was_learned(frontiers)
+        scorings = [each.scoring for each in frontiers]
         if any(each.unrecalled for each in scorings) and not any(
             each.recalled for each in scorings
         ):
@@ -51,7 +53,9 @@ class Progress:
                 each.waiting + max(each.left_out - each.site_budget.over_count, 0)
                 for each in frontiers
             ),
-            "sites": len(frontiers[0].graph.sites) if len(frontiers) == 1 else self._own_sites(),
+            "sites": len(frontiers[0].graph.sites)
+            if len(frontiers) == 1
+            else _sites_fetched(frontiers),
             "failed": sum(each.failures.count for each in frontiers),
             "links": sum(each.graph.counts["links"] for each in frontiers),
         }
@@ -68,8 +72,7 @@ class Progress:
             self._plan.crawler.stats.set_value(f"strategy/{name}", value)
         return figures
 
-    def _log_what_was_learned(self) -> None:
-        frontiers = [shard.frontier for shard in self._job.shards]
+    def _log_what_was_learned(self, frontiers: list[Frontier]) -> None:
         kinds = largest_kinds(frontiers, LOGGED_KINDS)
         if kinds:
             line = "\n  {}: {:,} fetched, {:,} items, {:,} waiting"
@@ -79,10 +82,6 @@ class Progress:
             if words:
                 logger.info("Words that %s the chance of an item: %s", effect, ", ".join(words))
 
-    def _own_sites(self) -> int:
-        """Count only the sites fetched from: a shard also knows those that it links to."""
-        return sum(shard.frontier.site_budget.sites_fetched() for shard in self._job.shards)
-
     def _log(self) -> None:
         figures = self._update()
         logger.info(
@@ -91,3 +90,8 @@ class Progress:
             figures,
             extra={"spider": self._plan.spider},
         )
+
+
+def _sites_fetched(frontiers: list[Frontier]) -> int:
+    """A worker's shard also knows the sites that it only links to."""
+    return sum(each.site_budget.sites_fetched() for each in frontiers)

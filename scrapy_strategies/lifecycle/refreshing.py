@@ -32,19 +32,17 @@ class Refresher:
         """End any recomputation, so that a resumed job has the order of an unbroken one."""
         if self._timer:
             self._timer.cancel()
-        for shard in self._job.shards:
-            shard.frontier.finish_work()
+        self._job.frontiers.finish_work()
 
     def _work(self) -> None:
         self._timer = None
         deadline = monotonic() + WORK_SECONDS
         try:
-            for shard in self._job.shards:
-                while shard.frontier.is_refreshing:
-                    if monotonic() > deadline or shard.frontier.state.is_being_copied:
-                        self._timer = call_later(0, self._work)
-                        return
-                    shard.frontier.work()
+            frontiers = self._job.frontiers
+            while frontiers.is_refreshing:
+                if monotonic() > deadline or not frontiers.work():
+                    self._timer = call_later(0, self._work)
+                    return
         except Exception as error:
             self._ending.crash(error)
         self._on_done()

@@ -1,12 +1,16 @@
-"""Which downloads have failed, which may be sent again, and where a retry goes in the order."""
+"""Which downloads have failed, which may be sent again, and when."""
+
+from collections.abc import Callable
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError, HttpErrorMiddleware
+from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.misc import load_object
 from twisted.python.failure import Failure
 
+from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.lifecycle.fetch import Fetch
 from scrapy_strategies.settings import is_set
 
@@ -78,3 +82,26 @@ class Retries:
         most = meta.get("max_retry_times")
         if meta["retry_times"] < (self._most if most is None else most):
             retry.priority = fetch.priority
+
+
+class Delays:
+    """Timers for tickets that sit out a Retry-After or a ``meta["delay"]``."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._timers: dict[tuple[Frontier, int], CallLaterResult] = {}
+
+    def __len__(self) -> int:
+        return len(self._timers)
+
+    def add(self, frontier: Frontier, ticket: int, seconds: float) -> None:
+        self._timers[frontier, ticket] = call_later(seconds, self._end, frontier, ticket)
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _end(self, frontier: Frontier, ticket: int) -> None:
+        del self._timers[frontier, ticket]
+        frontier.unpause(ticket)
+        self._wake()

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from hashlib import blake2b
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from scrapy import Request
 
@@ -16,10 +16,29 @@ from scrapy_strategies.graph.graph import FAILED, FETCHED, FOREIGN, LOST, SEED
 from scrapy_strategies.graph.index import KEY_BYTES
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.lifecycle.backlog import Backlog
-from scrapy_strategies.lifecycle.placement import Placement
 from scrapy_strategies.lifecycle.start_ledger import StartLedger
 from scrapy_strategies.requests.fields import holds_browser_page
 from scrapy_strategies.requests.store import Encoded, RequestStore
+
+
+class Placement(NamedTuple):
+    """How a request enters the frontier; see ``Frontier.add_ticket``. It travels as a list."""
+
+    slot: str
+    priority: float
+    depth: int
+    flags: int
+    takes_turns: bool
+    paused: bool
+    #: It goes through the dupefilter, and so makes its page seen.
+    filtered: bool
+    #: No page links to it, so that it counts as a start page.
+    seeds: bool
+
+    @property
+    def is_held(self) -> bool:
+        """Whether something other than the order decides when it goes out."""
+        return self.paused or bool(self.flags & TOO_DEEP)
 
 
 class Router(Protocol):
@@ -39,7 +58,7 @@ class Router(Protocol):
     def closed(self, ticket: int) -> None: ...
 
 
-class Sorter(Protocol):
+class RoundSorter(Protocol):
     """Takes the tickets that a round may answer with a saved response out of the usual order."""
 
     def takes(self, ticket: int, link: Link, how: Placement) -> bool:
@@ -66,7 +85,7 @@ class Shard:
         backlog: Backlog,
         starts: StartLedger | None = None,
         router: Router | None = None,
-        sorter: Sorter | None = None,
+        sorter: RoundSorter | None = None,
     ) -> None:
         self.frontier = frontier
         self.requests = requests

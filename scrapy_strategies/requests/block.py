@@ -26,7 +26,7 @@ from scrapy_strategies.requests.ownership import (
     have_one_owner,
     layout_of,
 )
-from scrapy_strategies.requests.values import LONG, KeptValues, Plan, are_plain, recent_equals
+from scrapy_strategies.requests.values import LONG, KeptValues, Recipe, are_plain, recent_equals
 
 BLOCK = 128
 _MOST_KINDS = 1000
@@ -44,7 +44,7 @@ class Block:
     Each has a record with its id, URL and values. After the records come the *common parts*, which
     a page's links mostly share: the priority, the parent's id, the headers and the number of the
     *kind*. A kind is the class, the *style* (callbacks, method and so on), the keys of meta and the
-    plan of the values. An unusual request has no style, and every field among its values.
+    recipe of the values. An unusual request has no style, and every field among its values.
     """
 
     __slots__ = (
@@ -86,9 +86,9 @@ class Block:
         self.left -= 1
         id_offset, url, values = marshal.loads(data[ends[index] : ends[index + 1]])
         kind, priority, parent_id, headers = marshal.loads(data[ends[common] : ends[common + 1]])
-        cls, style, keys, plan = self.kinds[kind]
-        if plan:
-            values = self.values.unpack(values, plan)
+        cls, style, keys, recipe = self.kinds[kind]
+        if recipe:
+            values = self.values.unpack(values, recipe)
         if style is None:
             request = build_request(cls, **dict(zip(SLOTS, values, strict=False)))
             attributes = values[len(SLOTS) :]
@@ -139,15 +139,15 @@ class Packer:
         )
         records = [b""] * BLOCK
         commons: dict[bytes, int] = {}
-        previous_fields, previous_plan, common = None, None, 0
-        plan: Plan = ()
+        previous_fields, previous_recipe, common = None, None, 0
+        recipe: Recipe = ()
         for index, id, url, fields, values in rows:
             if not all_plain:
-                values, plan = pack_values(values, ONE_OWNER_AND_COPY, first_equal, 0)
-            if fields != previous_fields or plan != previous_plan:
-                previous_fields, previous_plan = fields, plan
+                values, recipe = pack_values(values, ONE_OWNER_AND_COPY, first_equal, 0)
+            if fields != previous_fields or recipe != previous_recipe:
+                previous_fields, previous_recipe = fields, recipe
                 cls, style, keys, priority, parent_id, headers = fields
-                kind = self._number((cls, style, keys, plan), block)
+                kind = self._number((cls, style, keys, recipe), block)
                 # Version 2 has no back references, so that equal values give equal bytes.
                 part = marshal.dumps((kind, priority, parent_id, headers), 2)
                 common = commons.setdefault(part, len(commons) + 1)

@@ -1,4 +1,4 @@
-"""The values in a request, as data for ``marshal`` and a plan for building them again.
+"""The values in a request, as data for ``marshal`` and a recipe for building them again.
 
 A value is taken apart only if nothing else refers to it and its type is known. Any other value is
 *kept*: the data holds its index in a list of live objects.
@@ -40,8 +40,8 @@ _BUILT_FROM_ARGUMENTS = frozenset(
 
 Builder = Callable[[Any, Any], Any]
 #: For each value that is not plain data: its index, its builder (None if it is kept), the
-#: builder's first argument, and the plan of its own values. Similar requests have equal plans.
-Plan = tuple[tuple[int, Builder | None, Any, "Plan"], ...]
+#: builder's first argument, and the recipe of its own values. Similar requests have equal recipes.
+Recipe = tuple[tuple[int, Builder | None, Any, "Recipe"], ...]
 #: A builder, its first argument, the values for its second, and their count if they have one owner.
 _Parts = tuple[Builder, Any, Collection[Any], int]
 
@@ -57,10 +57,10 @@ class KeptValues:
 
     def pack(
         self, values: Collection[Any], one_owner: int, first_equal: Callable[[Any], Any], level: int
-    ) -> tuple[tuple[Any, ...], Plan]:
-        """Return the data and the plan. A value counted above *one_owner* times is shared."""
+    ) -> tuple[tuple[Any, ...], Recipe]:
+        """Return the data and the recipe. A value counted above *one_owner* times is shared."""
         data: list[Any] = []
-        plan: Plan = ()
+        recipe: Recipe = ()
         for count, value in zip(map(getrefcount, values), values):  # noqa: B905 (slow)
             cls = type(value)
             if cls is int:
@@ -83,25 +83,25 @@ class KeptValues:
                     continue
             elif count <= one_owner and level < _MOST_LEVELS and (parts := _take_apart(value)):
                 builder, argument, inner, inner_owner = parts
-                inner_data, inner_plan = self.pack(inner, inner_owner, first_equal, level + 1)
-                plan += ((len(data), builder, argument, inner_plan),)
+                inner_data, inner_recipe = self.pack(inner, inner_owner, first_equal, level + 1)
+                recipe += ((len(data), builder, argument, inner_recipe),)
                 data.append(inner_data)
                 continue
-            plan += ((len(data), None, None, ()),)
+            recipe += ((len(data), None, None, ()),)
             data.append(len(self._kept))
             self._kept.append(value)
             self._was_shared.append(count > one_owner)
-        return (*data,), plan
+        return (*data,), recipe
 
-    def unpack(self, data: Sequence[Any], plan: Plan) -> list[Any]:
+    def unpack(self, data: Sequence[Any], recipe: Recipe) -> list[Any]:
         """Return the values, and let go of those that were kept."""
         values = [*data]
-        for index, builder, argument, inner_plan in plan:
+        for index, builder, argument, inner_recipe in recipe:
             packed = values[index]
             if builder is None:
                 values[index], self._kept[packed] = self._kept[packed], None
             else:
-                inner = self.unpack(packed, inner_plan) if inner_plan else packed
+                inner = self.unpack(packed, inner_recipe) if inner_recipe else packed
                 values[index] = builder(argument, inner)
         return values
 
@@ -155,7 +155,7 @@ def _dict_parts(value: dict[Any, Any]) -> _Parts | None:
             break
     else:
         return _dict, (*value,), value.values(), ONE_OWNER
-    # These keys cannot be in the plan, where 1 would be taken for True.
+    # These keys cannot be in the recipe, where 1 would be taken for True.
     if _KEY_TYPES.issuperset(map(type, value)):
         return _dict_with_keys, len(value), (*value, *value.values()), ONE_OWNER_AND_COPY
     return None

@@ -10,7 +10,7 @@ from scrapy_strategies.frontier.frontier import Frontier
 from scrapy_strategies.frontier.tickets import COUNTED, TOO_DEEP
 from scrapy_strategies.graph.records import Link
 from scrapy_strategies.graph.state import assume_changed, view
-from scrapy_strategies.lifecycle.placement import Placement
+from scrapy_strategies.lifecycle.shard import Placement
 from scrapy_strategies.options import Options
 from scrapy_strategies.rounds.clues import IS_HINTED, IS_RETRY, IS_SAMPLED, NEEDS_DOWNLOAD
 from scrapy_strategies.rounds.forecast import Forecast

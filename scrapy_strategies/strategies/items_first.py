@@ -15,11 +15,10 @@ from scrapy_strategies.graph.graph import FETCHED, Graph
 from scrapy_strategies.graph.records import Link, Outcome, Visit
 from scrapy_strategies.graph.state import edit, view
 from scrapy_strategies.options import Options
-from scrapy_strategies.strategies.base import PREFIX
+from scrapy_strategies.strategies.base import PREFIX, LearningStrategy
 from scrapy_strategies.strategies.flow import SLICE_PAGES
 from scrapy_strategies.strategies.importance import Importance
 from scrapy_strategies.strategies.item_model import ItemModel
-from scrapy_strategies.strategies.learning import LearningStrategy
 
 RATE_STEP, TIE_POWER = 0.04, 4e-5
 #: Rates far below this all tie.

@@ -6,7 +6,7 @@ import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from scrapy_strategies.checkpoint.feed_proof import PendingWrite, Proof
+from scrapy_strategies.feeds.proof import PendingWrite, Proof
 
 _BEGUN, _LOCAL, _UNPROVEN = "feed:", "feed-local:", "feed-file:"
 

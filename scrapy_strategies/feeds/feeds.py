@@ -10,17 +10,17 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage, StdoutFeedStorage
 
-from scrapy_strategies.checkpoint.feed_files import FeedFile
-from scrapy_strategies.checkpoint.feed_notes import FeedNotes, LocalNote, digest
-from scrapy_strategies.checkpoint.feed_proof import (
+from scrapy_strategies.compat.closing import show_failure
+from scrapy_strategies.compat.feeds import Slot, SlotHook, appends, feed_storage, feed_uri
+from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.feeds.files import FeedFile
+from scrapy_strategies.feeds.local import NEW_NAME, LocalFeed
+from scrapy_strategies.feeds.notes import FeedNotes, LocalNote, digest
+from scrapy_strategies.feeds.proof import (
     discard_pending,
     draft_path,
     files_with_pending_writes,
 )
-from scrapy_strategies.checkpoint.feed_target import NEW_NAME, LocalFeed
-from scrapy_strategies.compat.closing import show_failure
-from scrapy_strategies.compat.feeds import Slot, SlotHook, appends, feed_storage, feed_uri
-from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.urls import without_credentials
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
-from scrapy_strategies.checkpoint.feed_proof import PendingWrite, Proof, discard_pending
+from scrapy_strategies.feeds.proof import PendingWrite, Proof, discard_pending
 
 BUFFER_BYTES = 1 << 20
 

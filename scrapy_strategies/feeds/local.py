@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 from scrapy.exporters import CsvItemExporter, JsonItemExporter, JsonLinesItemExporter
 
-from scrapy_strategies.checkpoint.feed_files import FeedFile, RecordFile
-from scrapy_strategies.checkpoint.feed_notes import FeedNotes
-from scrapy_strategies.checkpoint.feed_proof import Proof
-from scrapy_strategies.checkpoint.feed_records import Records
 from scrapy_strategies.compat.feeds import Slot
 from scrapy_strategies.errors import StrategyError
+from scrapy_strategies.feeds.files import FeedFile, RecordFile
+from scrapy_strategies.feeds.notes import FeedNotes
+from scrapy_strategies.feeds.proof import Proof
+from scrapy_strategies.feeds.records import Records
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from scrapy_strategies.graph.state import State, edit, view
 FIRST_CELLS, MOST_CELLS = 1 << 8, 1 << 17
 
 
-class Tally:
+class TextCounts:
     """How often each text has been seen, in a saved hash table of 8 bytes a cell.
 
     It grows up to ``MOST_CELLS``. After that it makes room by forgetting the rarest texts.

@@ -30,13 +30,12 @@ class Exports:
         check_distinct([path for _, path in self._wanted])
 
     async def write(self, job: Job) -> None:
-        if self._wanted:
-            try:
-                with Threads() as thread:
-                    await thread.run(self._write, job)
-            except Exception as error:
-                logger.error("%s", error, exc_info=not isinstance(error, StrategyError))
-                self._ending.fail_at_end("export_failed")
+        try:
+            with Threads() as thread:
+                await thread.run(self._write, job)
+        except Exception as error:
+            logger.error("%s", error, exc_info=not isinstance(error, StrategyError))
+            self._ending.fail_at_end("export_failed")
 
     def _write(self, job: Job) -> None:
         web = crawled_web(job.states())

@@ -1,0 +1,1 @@
+"""Keeping the items of a saved job in its feeds, through any stop."""
