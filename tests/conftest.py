@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import shutil
 
 import pytest
@@ -11,6 +12,10 @@ from tests.web import Web
 
 # The Twisted that Scrapy 2.14 asks for expects a loop to exist before its reactor.
 asyncio.set_event_loop(asyncio.new_event_loop())
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that collections pass over all that has been imported
 
 
 @pytest.fixture

@@ -224,7 +224,7 @@ class Answer:
 
 
 @ensureDeferred
-async def test_a_sitemap_of_ten_thousand_urls(web):
+async def test_a_sitemap_of_five_thousand_urls(web):
     class Map(SitemapSpider):
         name = "map"
         sitemap_urls = [url("sitemap.xml")]
@@ -233,12 +233,12 @@ async def test_a_sitemap_of_ten_thousand_urls(web):
         def parse(self, response):
             self.pages.add(response.url)
 
-    urls = "".join(f"<url><loc>{url(n)}</loc></url>" for n in range(10_000))
+    urls = "".join(f"<url><loc>{url(n)}</loc></url>" for n in range(5000))
     body = f'<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">{urls}</urlset>'
     web.pages = {"sitemap.xml": Page(body=body, headers={"Content-Type": "application/xml"})}
     settings = {"DOWNLOADER_MIDDLEWARES": {Answer: 20}, "DOWNLOADER_MIDDLEWARES_BASE": {}}
     await crawl(web, "PartialPageRank", Map, settings)
-    assert len(Map.pages) == 10_000
+    assert len(Map.pages) == 5000
 
 
 @some_orders

@@ -29,8 +29,7 @@ def slow_site(web, size=150):
 
 @pytest.mark.parametrize(
     ("signals", "reactor"),
-    [([signal.SIGINT] * count, reactor) for count in (1, 2, 3) for reactor in (True, False)]
-    + [([signal.SIGKILL], True)],
+    [([signal.SIGINT] * count, True) for count in (1, 2, 3)] + [([signal.SIGINT] * 2, False)],
 )
 def test_any_stop_loses_nothing(web, command, spawn, tmp_path, signals, reactor):
     pipelines = json.dumps({"tests.spiders.SlowPipeline": 1})

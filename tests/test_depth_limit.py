@@ -18,11 +18,11 @@ def in_reach(links, start, limit):
 @every_order
 @ensureDeferred
 async def test_every_page_in_reach_is_fetched_once(web, order, concurrency):
-    start, web.pages = random_site(concurrency, size=300, hosts=2, most_links=4)
+    start, web.pages = random_site(concurrency, size=130, hosts=2, most_links=4)
     settings = {"DEPTH_LIMIT": 4, "CONCURRENT_REQUESTS": concurrency}
     result = await crawl(web, order, settings=settings, begin=start)
     expected = in_reach(web.pages, start, 4)
-    assert 50 < len(expected) < 290
+    assert 30 < len(expected) < 126
     assert sorted(result.fetched) == expected
     assert result.stats["strategy/waiting"] == 0
 

@@ -45,7 +45,7 @@ def test_extractor_steps():
     root = HtmlResponse(url("A"), body=b'<a href="x">').selector.root
     assert [href for _, href in scan_hrefs(links, root)] == ["x"]
     assert not extractor_is_customised(links)
-    passes = [passes_address_filters(links, url(x), {"http"}) for x in ("x", "b/x", "x.pdf")]
+    passes = [passes_address_filters(links, url(x), "http") for x in ("x", "b/x", "x.pdf")]
     assert passes == [True, False, False]
 
 

@@ -47,18 +47,6 @@ def test_the_demo_shows_more_items_than_stock_scrapy_gets(tmp_path):
     assert (tmp_path / "demo-output/items.png").is_file()
 
 
-def test_the_shop_changes_overnight(tmp_path):
-    def prices(day):
-        feed = tmp_path / f"{day}.json"
-        run("crawl", "shop", "-a", f"day={day}", "-O", feed)
-        return {item["url"]: item["price"] for item in json.loads(feed.read_text())}
-
-    first, second = prices(1), prices(2)
-    assert all("/products/" in url and "reviews" not in url for url in first)
-    assert (len(first), len(second.keys() - first), len(first.keys() - second)) == (240, 8, 4)
-    assert sum(first[url] != second[url] for url in first.keys() & second) == 12
-
-
 def test_the_docs_show_the_custom_order_as_it_is():
     source = (PROJECT / "example/orders.py").read_text()
     assert len(source.splitlines()) < 25

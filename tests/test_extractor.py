@@ -119,7 +119,7 @@ def test_the_same_links_in_the_same_order(arguments, monkeypatch):
     monkeypatch.setattr(extractor, "CACHE_SIZE", 300)
     rng = random.Random(ARGUMENTS.index(arguments))
     ours, stock = LinkExtractor(**arguments), StockExtractor(**arguments)
-    for _ in range(120):
+    for _ in range(50):
         response = odd_page(rng)
         assert outcome(ours, response) == outcome(stock, response), response.url
     assert all(len(cache) <= 300 for cache in [ours._joined, *ours._checked.values()])

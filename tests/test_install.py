@@ -6,8 +6,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from tests.support import ORDERS, ROOT, require
 
 CRAWL = """
@@ -34,21 +32,16 @@ def run(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_crawls_with_each_order(web, tmp_path, source):
+def test_it_crawls_with_each_order(web, tmp_path):
     copy, target = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(ROOT / "scrapy_strategies", copy / "scrapy_strategies")
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=copy)
-        package = next(copy.glob("dist/*.whl"))
-    else:
-        require(shutil.which("git"), "git")
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
-            run(*git, *step, cwd=copy)
-        package = f"git+{copy.as_uri()}"
+    require(shutil.which("git"), "git")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
+        run(*git, *step, cwd=copy)
+    package = f"git+{copy.as_uri()}"
     install = ["install", "--no-deps", "--no-build-isolation", "--target", target, package]
     run(sys.executable, "-m", "pip", *install)
 

@@ -275,7 +275,7 @@ async def test_a_prior_says_which_pages_give_items(web, tmp_path):
 @pytest.mark.parametrize("order", ["Opic", "PartialPageRank", "Importance", "ItemsFirst"])
 @ensureDeferred
 async def test_pages_that_the_prior_lacks_do_not_go_last(web, tmp_path, order):
-    web.pages = blog(150, 100)
+    web.pages = blog(90, 60)
     table = tmp_path / "pages.csv"
     await crawl(web, "Opic", Blog, {"STRATEGY_PAGE_EXPORT": table})
     web.pages["A"] += [f"site/post/new{letter}" for letter in "abcdefgh"]

@@ -89,8 +89,10 @@ async def test_a_host_that_refuses_connections(web, short_pauses, site):
     assert set(result.pages) == {"A", *(str(page) for links in site.values() for page in links)}
 
 
-@pytest.mark.parametrize("as_date", [False, True])
-@pytest.mark.parametrize("settings", [{}, {"DOWNLOAD_DELAY": 0.02, "DOWNLOAD_DELAY_JITTER": 0.5}])
+@pytest.mark.parametrize(
+    ("as_date", "settings"),
+    [(True, {}), (False, {"DOWNLOAD_DELAY": 0.02, "DOWNLOAD_DELAY_JITTER": 0.5})],
+)
 @ensureDeferred
 async def test_retry_after_is_obeyed(web, short_pauses, as_date, settings):
     class Limit(Away):

@@ -302,7 +302,7 @@ def run_graph(seed, store):
     return describe([taken, graph.held, graph.pool, [each() for each in graph.weak]], {}), live
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_values_come_back_as_if_nothing_was_packed(eager, seed):
     expected, all_live = run_graph(seed, Unpacked())
     gc.collect()

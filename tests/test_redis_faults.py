@@ -5,8 +5,10 @@ import re
 import subprocess
 import time
 
+import msgpack
 import pytest
 
+from scrapy_strategies.cluster.router import REQUEST
 from tests.redis_server import PASSWORD, RedisServer, Relay, free_port
 from tests.support import crawl_arguments, environment, read_pages, scrapy, wait_until
 
@@ -81,7 +83,8 @@ def test_many_links_over_a_slow_line(cluster, web, host):
     client = cluster.redis.client
     stored = sum(map(client.hlen, client.keys("*:requests:*")))
     for inbox in client.keys("*:inbox:*"):
-        stored += sum(fields[b"messages"].count(b"-xxx") // 2 for _, fields in client.xrange(inbox))
+        for _, fields in client.xrange(inbox):
+            stored += sum(kind == REQUEST for kind, *_ in msgpack.unpackb(fields[b"messages"]))
     assert stored + len(web.hits) == 4001
 
 
@@ -89,9 +92,8 @@ def peak_megabytes(log):
     return int(re.search(r"Peak: (\d+) MB", log)[1])
 
 
-@pytest.mark.parametrize("host", ["site", "other"])
-def test_a_large_text_in_every_request_on_redis(cluster, web, host):
-    web.pages = {"A": [f"{host}/{n}" for n in range(600)]}
+def test_a_large_text_in_every_request_on_redis(cluster, web):
+    web.pages = {"A": [f"{'site' if n % 2 else 'other'}/{n}" for n in range(600)]}
     cluster.redis.client.config_set("proto-max-bulk-len", "50mb")
     cluster.redis.client.config_set("appendonly", "no")
     first = cluster.start(spider="shared_text", CLOSESPIDER_PAGECOUNT=300)

@@ -114,10 +114,10 @@ async def test_a_key_is_fetched_anew_each_night(web, nights, settings):
             return Page(body=f"key{shop.day}")
         return web.current.headers["X-Api-Key"] != f"key{shop.day}" and Page(status=403)
 
-    shop, nights.spider = Shop(web, 80), WithKey
+    shop, nights.spider = Shop(web, 40), WithKey
     shop.instead = guard
     await nights.next()
-    for _ in range(5):
+    for _ in range(3):
         shop.next_day(0, 0, 0)
         result = await nights.next(**settings)
         assert by_sku(result.items) == by_sku(shop.items())

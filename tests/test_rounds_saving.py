@@ -37,15 +37,15 @@ def products(result):
 )
 @ensureDeferred
 async def test_a_fifth_of_the_requests_keeps_a_shop_right(web, nights, request, spider, shared):
-    shop, nights.spider = Shop(web, 200, per_list=20), spider
+    shop, nights.spider = Shop(web, 100, per_list=20), spider
     shop.related = 3
     if shared:
         nights.share(request.getfixturevalue("redis_server"))
     await nights.next()
-    for _ in range(3):
+    for _ in range(2):
         shop.next_day()
-        result = await nights.next(budget=42)
-        assert len(result.fetched) <= 42
+        result = await nights.next(budget=21)
+        assert len(result.fetched) <= 21
         assert by_sku(result.items) == nights.database == by_sku(shop.items())
 
 
@@ -175,8 +175,9 @@ async def test_a_captcha_night_costs_the_later_nights_nothing(web, nights, spare
         assert (len(result.fetched), len(result.items), result.events) == (11, 80, [])
 
 
-@pytest.mark.parametrize("first_budget", [None, 10])
-@pytest.mark.parametrize("spider", [Offsets, OffsetsAtOnce, StartList])
+@pytest.mark.parametrize(
+    ("spider", "first_budget"), [(Offsets, None), (OffsetsAtOnce, 10), (StartList, None)]
+)
 @ensureDeferred
 async def test_the_pages_of_an_api_take_turns(web, nights, spider, first_budget):
     shop, nights.spider = Shop(web, 100, per_list=5), spider

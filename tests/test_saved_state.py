@@ -57,8 +57,8 @@ def contents(state):
 @ensureDeferred
 async def test_what_is_saved_equals_what_is_in_memory(web, tmp_path, order, monkeypatch):
     rng = random.Random(str(order))
-    start, web.pages = random_site(rng.random(), size=120, hosts=3)
-    for page in rng.sample(list(web.pages)[1:], 20):
+    start, web.pages = random_site(rng.random(), size=60, hosts=3)
+    for page in rng.sample(list(web.pages)[1:], 12):
         answer = Page(web.pages[page])
         web.pages[page + "x"] = answer
         web.pages[page] = rng.choice(

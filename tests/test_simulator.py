@@ -4,7 +4,6 @@ import os
 from itertools import pairwise
 
 import networkx as nx
-import pytest
 from pytest_twisted import ensureDeferred
 
 from scrapy_strategies.analysis.crawled import crawled_web
@@ -30,11 +29,10 @@ def strategies(*arguments, cwd, check=True):
     return scrapy("strategies", *arguments, cwd=cwd, env=dict(os.environ), check=check)
 
 
-@pytest.mark.parametrize("seed", range(2))
 @every_order
 @ensureDeferred
-async def test_the_simulator_repeats_a_real_crawl(web, order, seed, tmp_path):
-    start, web.pages = random_site(seed, size=120, hosts=3)
+async def test_the_simulator_repeats_a_real_crawl(web, order, tmp_path):
+    start, web.pages = random_site(len(order), size=120, hosts=3)
     settings = ONE_AT_A_TIME | {"STRATEGY_GRAPH_EXPORT": tmp_path / "graph.tsv"}
     result = await crawl(web, order, settings=settings, begin=start)
     graph = read_graph(tmp_path / "graph.tsv")

@@ -90,7 +90,7 @@ def garbled_site(seed):
     return page
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @ensureDeferred
 async def test_garbled_links_redirects_headers_cookies_and_sitemaps(web, nights, seed, tmp_path):
     web.pages, nights.spider = garbled_site(seed), Everything

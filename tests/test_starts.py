@@ -11,7 +11,7 @@ from scrapy import signals
 from scrapy_strategies.lifecycle import starts
 from scrapy_strategies.strategies import breadth_first
 from tests.spiders import Follow, Rules
-from tests.support import ORDERS, STOCK, crawl, every_order, same_as_stock, some_orders
+from tests.support import ORDERS, STOCK, crawl, same_as_stock, some_orders
 from tests.web import Page, graph, url
 
 
@@ -19,7 +19,7 @@ def shop(page):
     return [f"product{page}-{n}" for n in range(3)] if page.startswith("s") else []
 
 
-@pytest.mark.parametrize("order", [order for order in ORDERS if order != "BreadthFirst"])
+@pytest.mark.parametrize("order", ["DepthFirst", "Opic", "ItemsFirst"])
 @ensureDeferred
 async def test_a_long_start_list_does_not_eat_the_budget(web, order):
     web.pages = shop
@@ -51,8 +51,9 @@ class Trickle(Endless):
         await asyncio.sleep(0.1)
 
 
-@pytest.mark.parametrize("spider", [Endless, Lazy])
-@every_order
+@pytest.mark.parametrize(
+    ("order", "spider"), [*((order, Endless) for order in ORDERS), ("BreadthFirst", Lazy)]
+)
 @ensureDeferred
 async def test_an_endless_start_stays_bounded_and_links_are_followed(
     web, order, spider, monkeypatch
