@@ -2,6 +2,7 @@
 
 import random
 import re
+from inspect import signature
 
 import pytest
 from pytest_twisted import ensureDeferred
@@ -116,12 +117,15 @@ def outcome(links, response):
 @pytest.mark.parametrize("arguments", ARGUMENTS, ids=lambda arguments: "+".join(arguments))
 @pytest.mark.releases
 def test_the_same_links_in_the_same_order(arguments, monkeypatch):
+    if arguments.keys() - signature(StockExtractor).parameters:
+        pytest.skip("this Scrapy lacks an argument")
     monkeypatch.setattr(extractor, "CACHE_SIZE", 300)
     rng = random.Random(ARGUMENTS.index(arguments))
     ours, stock = LinkExtractor(**arguments), StockExtractor(**arguments)
     for _ in range(50):
         response = odd_page(rng)
         assert outcome(ours, response) == outcome(stock, response), response.url
+    assert extractor.obstacle() is None
     assert all(len(cache) <= 300 for cache in [ours._joined, *ours._checked.values()])
 
 

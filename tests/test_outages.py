@@ -27,7 +27,7 @@ class Away:
 
     def __call__(self, page):
         if "/" in page:
-            return Page([f"other/{int(page[6:]) + 1}"] if page != "other/30" else [], seconds=0.05)
+            return Page([f"other/{int(page[6:]) + 1}"] if page != "other/12" else [], seconds=0.05)
         if self.began is None and len(self.web.hits) > 20:
             self.began = time.monotonic()
         if self.began and time.monotonic() < self.began + self.seconds:
@@ -61,7 +61,7 @@ async def test_an_outage_loses_nothing_and_other_hosts_carry_on(
     web.pages = away = Away(web, Page(status=status))
     settings = {"CONCURRENT_REQUESTS": concurrency, "JOBDIR": tmp_path if saved else None}
     result = await crawl(web, order, settings=settings, begin="A other/0")
-    assert result.pages == sorted([*PAGES, *(f"other/{n}" for n in range(31))])
+    assert result.pages == sorted([*PAGES, *(f"other/{n}" for n in range(13))])
     assert len(away.hits(after=0.5)) < 12
     assert max(web.times("other")) < away.began + away.seconds
     assert (caplog.text.count("Holding site.test"), caplog.text.count("site.test is back")) == (

@@ -8,7 +8,9 @@ import sys
 
 import pytest
 from pytest_twisted import ensureDeferred
+from scrapy import version_info
 
+from scrapy_strategies.requests import packed
 from tests.nights import by_sku
 from tests.shop import SHAPES, FromSitemap, Lists, Shop
 from tests.spiders import Counting, Follow
@@ -23,7 +25,7 @@ from tests.support import (
     scrapy,
     wait_until,
 )
-from tests.web import Page, graph
+from tests.web import Page, graph, url
 
 pytestmark = pytest.mark.releases
 
@@ -33,6 +35,41 @@ pytestmark = pytest.mark.releases
 async def test_every_shape_of_spider_gets_stocks_items(web, spider):
     Shop(web, 20, per_list=5)
     await same_as_stock(web, "ItemsFirst", spider)
+
+
+@ensureDeferred
+async def test_the_budget_stops_files_and_the_next_run_gets_them(web, tmp_path):
+    class WithFiles(Follow):
+        def item(self, response):
+            page = super().item(response)
+            return page | {"file_urls": [url(f"files/{page['page']}-{n}") for n in range(3)]}
+
+    web.pages = {"A": range(5), "files/A-0": (Page(status=503), Page())}
+    settings = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
+    settings |= {"FILES_STORE": str(tmp_path / "files"), "JOBDIR": tmp_path / "job"}
+    first = await crawl(web, "Opic", WithFiles, settings | {"STRATEGY_BUDGET": 14})
+    assert (len(first.fetched), first.stats["finish_reason"]) == (14, "budget_reached")
+    web.earlier = first.fetched
+    second = await crawl(web, "Opic", WithFiles, settings)
+    assert [len(item["files"]) for item in first.items + second.items] == [3] * 6
+
+
+@ensureDeferred
+async def test_waiting_requests_keep_what_they_carry(web, monkeypatch, caplog):
+    class Carrying(Follow):
+        def request(self, response, href):
+            values = {"cb_kwargs": {"sent": [href]}, "meta": {"n": len(href)}, "flags": ["mine"]}
+            return response.follow(href, self.leaf, headers={"X-Page": href}, **values)
+
+        def leaf(self, response, sent):
+            request = response.request
+            yield {"page": [sent, request.meta["n"], request.flags, request.headers["X-Page"]]}
+
+    caplog.set_level("INFO")
+    monkeypatch.setattr(packed, "FEW", 0)
+    web.pages = {"A": range(400)}
+    await same_as_stock(web, "Opic", Carrying)
+    assert ("not packed, because" in caplog.text) == (version_info < (2, 15))
 
 
 def test_a_kill_loses_nothing(web, spawn, tmp_path):

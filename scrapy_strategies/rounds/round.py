@@ -141,6 +141,8 @@ class RunningRound:
         sorter = _sorter(fetch.shard)
         shard = sorter.round
         fetch.is_saved, fetch.link_urls = sorter.is_saved(fetch.visit.ticket), {}
+        if fetch.is_saved:  # these can come much faster than their items
+            expect_items(self._plan.crawler)
         row, links = shard.row(fetch.visit.page), LinkReader(fetch)
         shard.history.last_asked[row] = shard.number
         self._attempts[fetch] = Attempt(
