@@ -17,9 +17,8 @@ from benchmarks.server import serving
 PAGES, BROAD_PAGES = 3000, 3300
 
 
-def late_rate(run):
-    """Return pages a second, once the page with the 20,000 links is long past."""
-    times = [each for each in run["times"] if BROAD_PAGES // 3 <= each[1] <= BROAD_PAGES]
+def rate_between(run, first, last):
+    times = [each for each in run["times"] if first <= each[1] <= last]
     return (times[-1][1] - times[0][1]) / (times[-1][0] - times[0][0])
 
 
@@ -27,10 +26,10 @@ def main():
     heading("Pages/s over stock's")
     with serving() as address:
 
-        def rates(spider, arguments, measure=rate, **settings):
+        def race(spider, arguments, **settings):
             field = [STOCK, STOCK_SIMPLE, *map(ours, ORDERS)]
             settings["BENCH_PROXY"] = address
-            return map(measure, crawls(*((spider, settings | each, arguments) for each in field)))
+            return crawls(*((spider, settings | each, arguments) for each in field))
 
         for label, spider, arguments in [
             ("A tree", "Follow", {"first": f"http://h.test/tree/{PAGES}/0"}),
@@ -38,16 +37,21 @@ def main():
         ]:
             if "broad" in sys.argv:
                 break
-            default, simple, *others = rates(spider, arguments)
+            runs = race(spider, arguments)
+            default, simple, *others = map(rate, runs)
             stock = max(default, simple)
             row(f"{label} (stock {stock:.0f}/s)", [each / stock for each in others])
+            default, simple, *others = (rate_between(run, 2, PAGES) for run in runs)
+            row("The same, once started", [each / max(default, simple) for each in others])
 
         fan = {"first": f"http://h.test/fan/{20_000 + BROAD_PAGES}"}
-        default, simple, *others = rates(
-            "Follow", fan, late_rate, CLOSESPIDER_PAGECOUNT=BROAD_PAGES
-        )
+        runs = race("Follow", fan, CLOSESPIDER_PAGECOUNT=BROAD_PAGES)
+        # By then the page with the 20,000 links is long past.
+        default, simple, *others = (rate_between(r, BROAD_PAGES // 3, BROAD_PAGES) for r in runs)
         for label, stock in [("default queue", default), ("ScrapyPriorityQueue", simple)]:
             row(f"20,000 hosts, {label} (stock {stock:.0f}/s)", [each / stock for each in others])
+        stock, _, *others = (run["startup_seconds"] for run in runs)
+        row(f"CPU seconds to the first response (stock {stock:.2f})", others)
 
 
 if __name__ == "__main__":

@@ -125,13 +125,14 @@ def main():
         settings["DOWNLOADER_MIDDLEWARES"] = {ViaProxy: 10}
     process = AsyncCrawlerProcess(settings)
     crawler = process.create_crawler(globals()[job["spider"]])
-    items, fetches, report = [], [], reporter(job)
+    items, fetches, started, report = [], [], {}, reporter(job)
 
     def scraped(item):
         items.append(item)
 
     def received(response):
         report(STEP)
+        started.setdefault("cpu", time.process_time())
         now = time.time()
         fetches.append((now, response.url, now - response.meta.get("download_latency", 0)))
 
@@ -157,6 +158,7 @@ def main():
             {
                 "seconds": time.time() - began,
                 "cpu_seconds": time.process_time(),
+                "startup_seconds": started.get("cpu"),
                 "longest_step": steps[0],
                 "peak_mb": own_figure("status", "VmHWM") / 1000,
                 "written_mb": own_figure("io", "wchar") / 1e6,

@@ -27,7 +27,7 @@ class LastPages:
         self.tickets: dict[int, list[int]] = {page: [] for page in self._saved}
 
     def __len__(self) -> int:
-        return sum(map(len, self.tickets.values()))
+        return sum(map(len, self.tickets.values())) if self.tickets else 0
 
     def add(self, page: int) -> None:
         """Takes effect when the job is next loaded."""

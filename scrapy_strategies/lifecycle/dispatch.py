@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import partial
 from time import time
+from types import MethodType
 
 from scrapy import Request
 from scrapy.utils.asyncio import CallLaterResult, call_later
@@ -24,6 +25,7 @@ from scrapy_strategies.lifecycle.refreshing import Refresher
 from scrapy_strategies.lifecycle.retries import Delays
 from scrapy_strategies.lifecycle.shard import Shard
 from scrapy_strategies.lifecycle.starts import StartReader
+from scrapy_strategies.requests.values import recent_equals
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class Dispatcher:
         self._refresher = Refresher(job, plan.ending, self._wake)
         self._exactness = Exactness()
         self._was_holding = False
+        self._lasting = recent_equals()
         self._given_up_on: set[Fetch] = set()
         self._timer: CallLaterResult | None = None
         self.delays = Delays(self._wake)
@@ -85,13 +88,14 @@ class Dispatcher:
 
     def is_full(self) -> bool:
         """Whether the downloader would be full if it were given every waiting request."""
-        return 0 < self._downloads.concurrency <= self._downloads.active() + self._waiting()
+        return self._would_fill(self._waiting())
 
     def is_empty(self) -> bool:
         """Whether Scrapy's scheduler, which hands paused requests out, would have run dry."""
         if self._hosts.is_holding and not self._downloads.active():
             return True  # start() may have requests for other hosts
-        return self._waiting() <= len(self.delays) and not self.is_full()
+        waiting = self._waiting()
+        return waiting <= len(self.delays) and not self._would_fill(waiting)
 
     def next_request(self) -> Request | None:
         while True:
@@ -107,6 +111,9 @@ class Dispatcher:
         depth = request.meta.get("depth")
         if type(depth) is int and depth > visit.depth > 0:
             request.meta["depth"] = visit.depth
+        if type(request.callback) is MethodType and request.callback.__self__ is self._plan.spider:
+            # Scrapy checks a callback's source, and remembers that only while the object lives.
+            request.callback = self._lasting(request.callback)
         visit.url = request.url
         fetch = Fetch(shard, visit, request)
         self.fetches.begin(request, fetch)
@@ -122,6 +129,9 @@ class Dispatcher:
         self._count(_DEQUEUED[shard.requests.medium(ticket)])
         self._count("scheduler/dequeued")
         return request
+
+    def _would_fill(self, waiting: int) -> bool:
+        return 0 < self._downloads.concurrency <= self._downloads.active() + waiting
 
     def _waiting(self) -> int:
         here = self._job.frontiers.waiting - self._job.frontiers.held_back
