@@ -19,15 +19,15 @@ def ours(order):
 
 
 @cache
-def compile_package(checkout):
+def compile_package():
     """As pip does for Scrapy. Under PYTHONDONTWRITEBYTECODE, each run would compile ours anew."""
-    compile_dir(Path(checkout or Path(__file__).parent.parent, "scrapy_strategies"), quiet=1)
+    compile_dir(Path(__file__).parent.parent / "scrapy_strategies", quiet=1)
 
 
-def start(module, job, output=subprocess.PIPE, checkout=None):
-    compile_package(checkout)
+def start(module, job, output=subprocess.PIPE):
+    compile_package()
     command = [sys.executable, "-m", f"benchmarks.{module}", json.dumps(job)]
-    return subprocess.Popen(command, stdout=output, text=True, cwd=checkout)
+    return subprocess.Popen(command, stdout=output, text=True)
 
 
 def result(process):

@@ -1,7 +1,7 @@
 """Timing several processes fairly on a machine whose speed drifts.
 
 Only one runs at a time, for a moment, and the turn goes to the one that is furthest behind. So all
-of them meet the same spells of slowness. Each is charged for its own turns only.
+of them meet the same drift. Each is charged for its own turns only.
 """
 
 import json
@@ -29,7 +29,7 @@ class Contender:
         self.progress.touch()
         with self.output.open("w") as output:
             job = job | {"progress": str(self.progress)}
-            self.process = start(module, job, output, job.get("checkout"))
+            self.process = start(module, job, output)
         self.process.send_signal(signal.SIGSTOP)
         self.marks = b""
         #: When it had made how many steps, by its own clock, which starts at its first.

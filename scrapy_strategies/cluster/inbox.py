@@ -133,8 +133,10 @@ class Inbox:
         sender: str,
         ticket: int,
     ) -> None:
-        """After a crash, a page must go back to the kind of shard that was fetching it. Only that
-        one will ask again for the pages behind it, which every other takes for seen.
+        """Grant the first claim on a page, and one that its sender repeats after a crash.
+
+        The claim of a dead worker's private shard passes to another private shard. Otherwise the
+        page would stay seen, and nobody would fetch it or the pages behind it.
         """
         if wanted and how.filtered:
             wanted = not self._shard.flags[page] & SEEN

@@ -1,4 +1,4 @@
-"""Telling whether a new URL says anything new, given its linking page and the URLs before it."""
+"""Telling a new URL from a variation of known ones, such as ``?day=9`` after ``?day=8``."""
 
 import re
 from collections import Counter
@@ -187,7 +187,7 @@ class Relations:
         return set(source.parts) < set(parts) and self._seen.add(key) >= source.new_links
 
     def _note_session_ids(self, host: str, source_parts: list[str], links: list[Page]) -> None:
-        """A token that suddenly stands in every link, whatever its path, names no page."""
+        """A token that suddenly stands in every link, whatever its path, is a session id."""
         shared = set.intersection(*({*each.segments, *each.pairs} for each, _ in links))
         for part in sorted(shared.difference(source_parts)):
             key, is_pair, _ = part.rpartition("=")
@@ -198,7 +198,7 @@ class Relations:
                     self._note_session_id(host, part)
 
     def _note_tracking_ids(self, links: list[Page]) -> None:
-        """Nor does a token that one page adds to several known URLs."""
+        """A token that one page adds to several known URLs is a tracking id."""
         added = Counter(
             (address.host, pair)
             for address, _ in links

@@ -144,7 +144,7 @@ class TrapGuard:
         ]
 
     def _items_tell(self) -> bool:
-        """Not if there are none, or if all repeat the first apart from their URLs."""
+        """Whether items can tell real pages from traps: there are some, and they differ."""
         return self._totals["giving"] > min(self._totals["repeating"], 1)
 
     def _is_progress(self, relation: int, kind: str, own: int) -> bool:

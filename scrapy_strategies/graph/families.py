@@ -1,4 +1,4 @@
-"""What the trap guard has found out about pages whose URLs say nothing new."""
+"""What the trap guard has found out about pages whose URLs only vary known ones."""
 
 from typing import Any
 

@@ -304,7 +304,7 @@ class Host:
         else:
             is_one_page = len(alarm.pages) == 1 and self._around.has_waiting_pages()
         is_over = is_told_to or last_sent_at >= deadline
-        if is_over and is_one_page:  # which does not speak for its host
+        if is_over and is_one_page:  # one failing page does not show that its host is away
             self._end_alarm(alarm, now)
             self._in_a_row.clear()
             self._blame_pages()

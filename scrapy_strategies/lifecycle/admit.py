@@ -94,7 +94,7 @@ class Admitter:
     def _keep_too_deep(
         self, source: Fetch, page: int, key: bytes, host: str, request: Request
     ) -> None:
-        """The request may still come within the limit; see ``Depths``."""
+        """Keep a request beyond DEPTH_LIMIT, in case a shorter path to it turns up."""
         shard = source.shard
         if page < 0:  # with a copy of the visit, since it does not count as finding the page
             site = site_of(host, self._site_kind)

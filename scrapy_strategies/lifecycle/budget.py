@@ -58,7 +58,8 @@ class Budget:
             del self._reserved[fetch]
             return
         while not self.allows_request():
-            if self.is_spent and self._reserved:  # as robots.txt does, which that one waits for
+            # robots.txt, say, takes the share of the request that is waiting for it.
+            if self.is_spent and self._reserved:
                 self._reserved.popitem()
                 return
             if self.is_spent or self._plan.ending.failure:

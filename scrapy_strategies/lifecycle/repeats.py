@@ -71,7 +71,7 @@ def known_links(response: Response | None) -> KnownLinks | None:
     """Return None if all of a page's links have to reach the scheduler, or that is not ours."""
     for repeats in _running:
         if fetch := repeats.fetches.of_result(response):
-            # The repeats of a login may count.
+            # A login may post again to a page that is seen.
             return None if fetch.is_login or repeats.obstacle() else KnownLinks(fetch, repeats)
     return None
 

@@ -3,6 +3,7 @@
 from heapq import heappop, heappush
 from itertools import compress
 from sys import getrefcount
+from typing import Any
 
 from scrapy import Request, Spider
 
@@ -39,7 +40,7 @@ class PackedRequests:
         #: A heap of (time, block number, next delay).
         self._due: list[tuple[int, int, int]] = []
 
-    def put(self, ticket: int, request: Request) -> None:
+    def put(self, ticket: int, request: Any, parent: int = 0) -> None:
         self._live[ticket] = request
         young = self._young
         if self._can_pack and (not young or ticket // BLOCK > young[-1]):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from scrapy import Request, Spider
+from scrapy import Request
 
 from scrapy_strategies.requests.packed import PackedRequests
 
@@ -42,28 +42,18 @@ class RequestStore(Protocol):
         """Return where a request waits, in the words of Scrapy's stats."""
 
 
-class MemoryRequests:
+class MemoryRequests(PackedRequests):
     """The ``RequestStore`` of a crawl that is not saved."""
-
-    def __init__(self, spider: Spider) -> None:
-        self._packed = PackedRequests(spider)
 
     def encode(self, request: Request) -> None:
         return None
 
-    def put(self, ticket: int, request: Request | Encoded, parent: int = 0) -> None:
-        assert isinstance(request, Request)
-        self._packed.put(ticket, request)
-
-    def take(self, ticket: int) -> Request:
-        return self._packed.take(ticket)
-
     def put_back(self, ticket: int, request: Request) -> None:
-        self._packed.put(ticket, request)
+        self.put(ticket, request)
 
     def skip(self, ticket: int) -> Sequence[tuple[int, int]]:
-        self._packed.take(ticket)
-        return ((ticket, 0),)
+        self.take(ticket)
+        return self.remove(ticket)
 
     def remove(self, ticket: int, rest: int = 0) -> Sequence[tuple[int, int]]:
         return ((ticket, 0),)
