@@ -34,8 +34,7 @@ class Fetch:
         self.was_sent = False
         self.sent_at = self.download_seconds = self.retry_after = 0.0
         self.status_received, self.error_name = 0, ""
-        #: If it has failed: whether that costs it no attempt, and the seconds before its retry.
-        self.keeps_attempt = False
+        #: If it has failed: the seconds before its retry.
         self.pause = 0.0
         #: Its result is kept from Scrapy until it is known whether its host is at fault.
         self.is_being_judged = False

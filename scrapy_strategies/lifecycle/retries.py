@@ -64,7 +64,7 @@ class Retries:
     def without_cost(request: Request, result: object, fetch: Fetch) -> Request:
         """Return a retry that costs the page no attempt."""
         retry = result if isinstance(result, Request) else request.copy()
-        retry.priority, fetch.keeps_attempt = fetch.priority, True
+        retry.priority = fetch.priority
         retry.meta.update(skip_dupefilter_once=True, retry_times=fetch.retries)
         if not fetch.retries:
             del retry.meta["retry_times"]
