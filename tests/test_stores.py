@@ -85,7 +85,7 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
     monkeypatch.setattr(journal, "_LARGE_BYTES", 1000)
     (store, reopened), rng = stores, random.Random(frame_bytes)
     current, logged, written = Journal(), [], 0
-    for step in range(211):
+    for step in range(400):
         state = current.state
         table = state.columns("pages")
         scores, keys = table.column("scores", "d"), table.column("keys", "Q")
@@ -105,7 +105,7 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
         batch = current.changes()
         written += len(batch.frames[STATE])
         store.commit(batch)
-        if step % 21:
+        if step % 57:
             continue
         with reopened() as other:
             loaded = Journal(other)
@@ -113,7 +113,7 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
             frames = sum(1 for _ in other.frames(STATE))
         assert contents(loaded.state) == contents(state)
         assert loaded.state.logs["targets"].tolist() == logged
-        if not step % 42:
+        if not step % 114:
             current = loaded
     assert frames < written / 2
 

@@ -4,10 +4,13 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from itertools import islice
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 from scrapy_strategies.analysis.replayer import Arrivals, Crawl
 from scrapy_strategies.errors import StrategyError
@@ -28,8 +31,11 @@ def run_crawls(crawls: Mapping[str, Crawl], processes: int) -> Generator[tuple[s
         for name, crawl in crawls.items():
             yield from ((name, batch) for batch in crawl())
         return
+    # Only a forked process shares the graph, and only Linux forks safely.
+    default = "fork" if sys.platform == "linux" else None
+    context: Any = multiprocessing.get_context(multiprocessing.get_start_method(True) or default)
     waiting = iter(crawls.items())
-    running: dict[Connection, tuple[str, multiprocessing.Process]] = {}
+    running: dict[Connection, tuple[str, BaseProcess]] = {}
     # A KeyboardInterrupt that is raised during a fork or in a finalizer would be lost.
     interrupts: list[int] = []
     handler = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
@@ -37,7 +43,7 @@ def run_crawls(crawls: Mapping[str, Crawl], processes: int) -> Generator[tuple[s
         while not interrupts:
             for name, crawl in islice(waiting, processes - len(running)):
                 receiver, sender = multiprocessing.Pipe(duplex=False)
-                process = multiprocessing.Process(target=_work, args=(crawl, receiver, sender))
+                process = context.Process(target=_work, args=(crawl, receiver, sender))
                 process.start()
                 running[receiver] = name, process
                 sender.close()

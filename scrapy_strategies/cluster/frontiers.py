@@ -13,8 +13,8 @@ class HeldFrontiers(list[Frontier]):
         return sum(each.waiting_unsaved for each in self)
 
     @property
-    def held_back(self) -> int:
-        return sum(each.held_back for each in self)
+    def going_last(self) -> int:
+        return sum(each.going_last for each in self)
 
     @property
     def peek_again(self) -> bool:

@@ -101,8 +101,9 @@ class Inbox:
         body: list[Any],
         *words: Any,
     ) -> None:
-        """The *body* of a claim is its shard and ticket, and that of a request the request."""
-        shard, how = self._shard, Placement(*placement[: len(Placement._fields)])  # format 2: more
+        """*body* is a shard and a ticket for a claim, and otherwise the encoded request."""
+        # Messages of format 2 have further fields, which are ignored.
+        shard, how = self._shard, Placement(*placement[: len(Placement._fields)])
         source = None if origin is None else Visit(-1, *origin)
         page = shard.index.find(key)
         if page < 0:

@@ -15,7 +15,7 @@ class Figures(NamedTuple):
     passed_on: float
     is_complete: bool = False
     #: How many of the unfinished requests go after all others.
-    held_back: int = 0
+    going_last: int = 0
     #: How many requests wait for a later run, and the run and the round that it was last held in.
     for_next_run: int = 0
     run: int = 0
@@ -68,7 +68,7 @@ class Overview:
     def has_work(self) -> bool:
         """Whether any request is left, apart from those that are held back."""
         return (
-            any(each.unfinished > each.held_back for each in self.figures.values())
+            any(each.unfinished > each.going_last for each in self.figures.values())
             or bool(self.due_shards())
             or "holding" in self.workers.values()
         )

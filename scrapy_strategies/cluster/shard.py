@@ -88,7 +88,7 @@ class HeldShard:
         batch.notes = notes
         starts = self.unreported_starts
         tally = self.saved.sorter.tally() if self.saved.sorter else None
-        counts = frontier.unfinished, frontier.held_back, self.run, tally
+        counts = frontier.unfinished, frontier.going_last, self.run, tally
         has_read = self.inbox.read_up_to != self._reported_entry
         has_counted = starts or self.downloads or counts != self._reported_counts
         if not (batch or messages or has_read or has_counted):
@@ -121,7 +121,7 @@ class HeldShard:
             received + frontier.state.values.get("in_transit", 0),
             passed_on,
             frontier.is_complete(),
-            frontier.held_back,
+            frontier.going_last,
             frontier.for_next_run + frontier.left_out,
             self.run,
             self._round,

@@ -107,13 +107,13 @@ class Frontier:
         return self._by_page.unsaved
 
     @property
-    def held_back(self) -> int:
+    def going_last(self) -> int:
         """How many of the waiting tickets go last; see ``put_last``."""
         return len(self._states.last)
 
     @property
     def unfinished(self) -> int:
-        """How many tickets are waiting, in progress, or done but for requests that they made."""
+        """How many tickets are waiting, in progress, or kept open for their unsaved requests."""
         return self._states.unfinished
 
     @property
@@ -379,7 +379,7 @@ class Frontier:
         self._ordering.abandoned(visit)
 
     def close(self, ticket: int, rest: int = 0) -> None:
-        """A request is done: for good, or until it has rested with the flags *rest*."""
+        """Close a ticket. If *rest* has flags, keep it as resting, so that it can be woken."""
         self._states.end(ticket, rest)
 
     def skip(self) -> None:

@@ -98,8 +98,8 @@ class TrapGuard:
     def _passes_by_items(self, relation: int, items: int) -> bool:
         if relation == MEMBER:
             return items > 0 or not self._items_tell()
-        # The pages of an API hold several items, or are all that there is to fetch. A spider that
-        # makes one item of every page does so in a calendar too.
+        # Several items on a page suggest an API. One item proves nothing, so such a page passes
+        # only if there is hardly anything else to fetch.
         if relation == STEP and items == 1:
             return bool(view(self._graph.waiting).sum() <= 1)
         return relation == STEP and items > 1

@@ -127,7 +127,7 @@ class WaitingTickets:
         return ticket
 
     def _peek(self, gate: Gate | None) -> int:
-        """Return minus a ticket if its page has changed level, and it has to be moved first."""
+        """Like ``peek``, but return ``-ticket`` if the best ticket's level is out of date."""
         self.is_barred = False
         key = self._scored.peek(gate)
         turn = self._turns.peek(gate)

@@ -62,7 +62,10 @@ def is_hosts_status(status: int) -> bool:
 
 
 def is_suspect(graph: Graph, page: int) -> bool:
-    """Broken pages on both sides are needed, so that an outage cannot pass for more of them."""
+    """Whether a page has failed before, or lies between failed pages.
+
+    Failures on one side only may be an outage.
+    """
     flags = view(graph.flags)
     before, after = flags[max(page - _NEARBY, 0) : page][::-1], flags[page + 1 : page + _NEARBY]
     sides = (side[side & (FETCHED | FAILED) > 0][:_NEIGHBOURS] & FAILED for side in (before, after))

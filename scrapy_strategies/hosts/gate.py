@@ -218,7 +218,7 @@ class HostGate:
         if is_hosts_fault and not is_aborting(self._plan.crawler):
             result = self._retries.without_cost(request, result, fetch)
         if pause > self._patience and fetch.retry_after:
-            # An errback may be what carries the crawl past one bad page.
+            # A bad page with an errback is not put off: the errback may yield the next requests.
             can_wait = fetch.shard.starts and (is_hosts_fault or not request.errback)
             pause = math.inf if can_wait else 0.0
             if pause:

@@ -22,7 +22,7 @@ LONE_PATIENCE_SECONDS = 30.0
 EVIDENCE_SECONDS = 2.0
 #: How often a page goes out again for free: under a rate limit, and where failures come and go.
 _FREE_WHEN_LIMITED, _FREE_WHEN_UNSTEADY = 10, 4
-# A failed page that is the last of many gets Scrapy's attempts, with these pauses.
+# The seconds before the retries of a host's last page, if others of its section have worked.
 _LAST_PAGE_PAUSES = 0.5, 4.0
 
 
@@ -75,7 +75,7 @@ class Host:
         self._around, self._patience = around, patience
         self.alarm: Alarm | None = None
         self.is_given_up = False
-        #: No request may start before this, because of Retry-After; or before that, by the pace.
+        #: When Retry-After ends, and when the pace allows the next request.
         self.not_before = self._next_turn = 0.0
         self._undecided: list[FailedDownload] = []
         self._in_a_row: dict[object, FailedDownload] = {}

@@ -73,7 +73,7 @@ class Admitter:
             if source is not None:
                 if repeat and request.method != "GET":
                     repeat = not self._is_login(request, source, is_start)
-                repeat |= self._record(source, page, request, filtered)
+                repeat |= self._record_link(source, page, request, filtered)
             elif is_start and repeat:
                 shard.frontier.seed(page)
                 shard.frontier.shorten(page, 0)
@@ -121,12 +121,12 @@ class Admitter:
                 depths.wake_unfiltered(source.visit.page, depths.depth_of(source.visit))
 
     @staticmethod
-    def _record(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
+    def _record_link(source: Fetch, page: int, request: Request, filtered: bool) -> bool:
         """Record a link or a redirect. Return whether an earlier run has queued this request."""
         shard, visit = source.shard, source.visit
         if source.outcome.replaced:
             source.leaves_to = None
-            # The page is tried again later, so its links and score must not go to a login page.
+            # A redirect to a login page is a failure, and is not recorded as a redirect.
             if page != visit.page and not source.outcome.error:
                 shard.redirect(visit, page)
             return False
@@ -190,7 +190,7 @@ class Admitter:
         self._count("scheduler/enqueued")
 
     def _pause(self, shard: Shard, ticket: int, seconds: float) -> None:
-        """A pause without end lasts until the next run, if the request does."""
+        """An infinite pause leaves a saved request for the next run. An unsaved one ends."""
         if seconds < math.inf:
             self._delays.add(shard.frontier, ticket, seconds)
         elif shard.frontier.tickets.flags[ticket] & UNSAVED:

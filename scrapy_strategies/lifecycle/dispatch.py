@@ -119,7 +119,7 @@ class Dispatcher:
         self.fetches.begin(request, fetch)
         if self._round:
             self._round.handed_out(fetch, request)
-        if not fetch.is_saved:
+        if not fetch.uses_saved_response:
             self._hosts.handed_out(fetch, request)
             if self._budget:
                 self._budget.handed_out(fetch)
@@ -134,7 +134,7 @@ class Dispatcher:
         return 0 < self._downloads.concurrency <= self._downloads.active() + waiting
 
     def _waiting(self) -> int:
-        here = self._job.frontiers.waiting - self._job.frontiers.held_back
+        here = self._job.frontiers.waiting - self._job.frontiers.going_last
         return max(here, self._job.waiting_starts() if here or self._job.works_elsewhere() else 0)
 
     def _has_requests_left(self) -> bool:
@@ -169,7 +169,7 @@ class Dispatcher:
                 return urgent, urgent.urgent.popleft()
         if not (may_download or self._round):
             return job.home, 0
-        if self.logins and self.logins.holds_back():
+        if self.logins and self.logins.is_running():
             self._wake_in(0.05)
             return job.home, 0
         more_starts = (self._is_exact or self._has_barrier) and self.starts.is_flowing()
@@ -178,7 +178,7 @@ class Dispatcher:
             or self._refresher.is_running
             or not self.fetches.undecided <= self._given_up_on
         ):
-            self._hold_back(more_starts)
+            self._wait_for_order(more_starts)
             return job.home, 0
         is_holding = self._hosts.is_holding
         if self._has_barrier or is_holding or self._was_holding:
@@ -195,7 +195,7 @@ class Dispatcher:
             self._wake()
         elif self._has_barrier and job.frontiers.is_barred:
             self._exactness.barred()
-            self._hold_back(more_starts)
+            self._wait_for_order(more_starts)
         elif self.fetches or self._hosts.is_delaying or job.works_elsewhere():
             self.starts.resume(idle=False)
         else:
@@ -217,7 +217,7 @@ class Dispatcher:
         if is_over and self._job.frontiers.release_last():
             self._refresher.start()  # it wakes the engine when it is done
 
-    def _hold_back(self, more_starts: bool) -> None:
+    def _wait_for_order(self, more_starts: bool) -> None:
         """The order holds requests back. See to it that this ends."""
         if more_starts:
             self._wake_in(0.05)

@@ -27,7 +27,7 @@ class Fetch:
         self.retries: int = request.meta.get("retry_times", 0)
         self.began = monotonic()
         #: A round answers it with a saved response, so it needs no slot and no budget.
-        self.is_saved = False
+        self.uses_saved_response = False
         #: It is a step of the login that a resumed job runs first.
         self.is_login = False
         #: What went to its host and came back, before any downloader middleware has changed it.

@@ -58,11 +58,12 @@ class Finisher:
             self._budget.downloaded(fetch, result)
             if isinstance(result, Failure) and isinstance(result.value, BudgetSpent):
                 result = self._retries.without_cost(request, result, fetch)
-        if fetch.is_saved:
+        if fetch.uses_saved_response:
             hand_on(result)
             return
         self._hosts.downloaded(fetch, request, result, hand_on)
-        if fetch.is_being_judged:  # the next request is the evidence, so no order may wait for this
+        if fetch.is_being_judged:
+            # Only a later request can show who is at fault, so the order must not wait for this.
             fetch.shard.frontier.stop_waiting_for(fetch.visit)
             self._fetches.undecided.discard(fetch)
             self._on_progress(fetch)
@@ -77,7 +78,7 @@ class Finisher:
                 outcome.error = LOGIN_REQUIRED if result.status == 401 else f"HTTP {result.status}"
         elif isinstance(result, Request):
             outcome.replaced, outcome.status = True, _redirect_status(request, result)
-            # A start request that is sent to a login page is how many spiders get there.
+            # A start request that redirects to a login page has not failed: spiders log in so.
             is_link = outcome.status and not request.meta.get("is_start_request")
             if is_link and asks_for_login(request.url, result.url):
                 outcome.error = LOGIN_REQUIRED
@@ -134,12 +135,12 @@ class Finisher:
             if fetch.is_cut_short:
                 shard.frontier.skip()
         else:
-            self._record(fetch)
+            self._record_outcome(fetch)
         if fetch in self._fetches.undecided:
             self._fetches.undecided.discard(fetch)
             self._on_progress(fetch)
 
-    def _record(self, fetch: Fetch) -> None:
+    def _record_outcome(self, fetch: Fetch) -> None:
         shard, outcome = fetch.shard, fetch.outcome
         if fetch.leaves_to:
             shard.frontier.leave(fetch.visit, fetch.leaves_to)

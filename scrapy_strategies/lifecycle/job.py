@@ -10,7 +10,7 @@ from scrapy_strategies.strategies.flow import fetched_share
 
 
 def allowance_step(budget: int, concurrency: int) -> int:
-    """Return how many downloads a job stores as made before it makes them, and a kill may waste."""
+    """Return how many downloads to reserve at a time. After a kill, unused ones count as spent."""
     return max(concurrency or 16, budget // 200)
 
 
@@ -22,7 +22,7 @@ class Frontiers(Protocol):
     @property
     def waiting_unsaved(self) -> int: ...
     @property
-    def held_back(self) -> int: ...
+    def going_last(self) -> int: ...
     @property
     def peek_again(self) -> bool: ...
     @property

@@ -61,7 +61,7 @@ class Logins:
             callback, self._job.after_login = self._job.after_login, None
             callback()
 
-    def holds_back(self) -> bool:
+    def is_running(self) -> bool:
         """Whether saved requests have to wait."""
         job, starts = self._job, self._starts
         if not job.is_logging_in:

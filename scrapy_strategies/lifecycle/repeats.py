@@ -68,7 +68,7 @@ class KnownLinks:
 
 
 def known_links(response: Response | None) -> KnownLinks | None:
-    """Return None if all of a page's links have to reach the scheduler, or that is not ours."""
+    """Return None if no link may be dropped early, or if another scheduler got the response."""
     for repeats in _running:
         if fetch := repeats.fetches.of_result(response):
             # A login may post again to a page that is seen.

@@ -22,7 +22,7 @@ _ENTRY = np.dtype(
     ]
 )
 Entries = NDArray[Any]
-# Beside a page that has emptied, so many missing items may be the work of a captcha.
+# If a page has turned empty and this many items are missing, a captcha may be the cause.
 _MANY_MISSING, _MANY_MISSING_SHARE = 10, 0.1
 
 

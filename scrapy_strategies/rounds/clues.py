@@ -11,7 +11,7 @@ from scrapy_strategies.lifecycle.item_values import safe_field_texts
 from scrapy_strategies.lifecycle.links import anchors_to
 from scrapy_strategies.rounds.cards import HtmlCards, JsonCards
 
-# Bits of Clues.bits. Two more are the history's GAVE: what the page is expected to give.
+# Bits of Clues.bits. 2 and 4 are GAVE in history.py: what the page is expected to give.
 NEEDS_DOWNLOAD = 1  # its response could not be rebuilt as it was
 IS_RETRY = 8
 IS_START = 16

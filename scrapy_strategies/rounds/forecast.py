@@ -78,7 +78,7 @@ class Forecast:
         return scores + 1000 * chance, chance > 0
 
     def spare_lists(self, budget: float, since: int) -> int:
-        """Mark the lists that *budget* has no room for, if all pages *since* a round come again.
+        """Mark the lists that do not fit *budget*, if all pages asked for *since* a round recur.
 
         Return how many of those may still be downloaded, if their hints move.
         """

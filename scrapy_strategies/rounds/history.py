@@ -108,7 +108,8 @@ class History:
             self.set_flag(HAS_RESPONSE, self.having(IS_OUTDATED), False)
             answered = self.having(HAS_ANSWERED)
             self.set_flag(WAS_REPEATED, answered, self.having(IS_REPEATED)[answered])
-        if has_ended:  # or a ban would pass for normal after one night that was cut short
+        # Only a round that ran to its end may clear GAVE, or the next would not notice a ban.
+        if has_ended:
             self.set_flag(GAVE, self.having(GIVES_NO_MORE), False)
         edit(self.flags)[:] &= 0xFFFF ^ OF_THIS_ROUND
 

@@ -60,7 +60,7 @@ class _Tree(NamedTuple):
 def _leads_to_items(
     tree: _Tree, has_items: NDArray[np.bool_], is_known_empty: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Return the lists. A product is none just for its tab of reviews, if that gives no items."""
+    """Return the lists. A page with items is one only if a page behind it may give items too."""
     is_list, may_give = np.zeros(len(has_items), bool), (~is_known_empty).tolist()
     parents = tree.parents.tolist()
     for page in reversed(tree.order):

@@ -44,7 +44,7 @@ class SavedResponseMiddleware:
         if attempt is None:
             return None
         attempt.has_passed = True
-        if not attempt.fetch.is_saved or needs_download(request):
+        if not attempt.fetch.uses_saved_response or needs_download(request):
             return None
         response = await self._load(attempt, request)
         if response is not None:

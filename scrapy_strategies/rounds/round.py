@@ -140,8 +140,8 @@ class RunningRound:
     def handed_out(self, fetch: Fetch, request: Request) -> None:
         sorter = _sorter(fetch.shard)
         shard = sorter.round
-        fetch.is_saved, fetch.link_urls = sorter.is_saved(fetch.visit.ticket), {}
-        if fetch.is_saved:  # these can come much faster than their items
+        fetch.uses_saved_response, fetch.link_urls = sorter.is_saved(fetch.visit.ticket), {}
+        if fetch.uses_saved_response:  # these can come much faster than their items
             expect_items(self._plan.crawler)
         row, links = shard.row(fetch.visit.page), LinkReader(fetch)
         shard.history.last_asked[row] = shard.number
@@ -161,7 +161,9 @@ class RunningRound:
             expect_items(self._plan.crawler)
         has_more = any([each.queue_revisits() for each in sorters])  # noqa: C419
         # A request in the downloader may yet be ignored, and give its share of the budget back.
-        if left <= 0 and all(each.is_saved or each.result for each in self._fetches.values()):
+        if left <= 0 and all(
+            each.uses_saved_response or each.result for each in self._fetches.values()
+        ):
             for shard in self._job.shards:
                 shard.leave_out_over_budget()
                 has_more |= _sorter(shard).do_without_downloads()

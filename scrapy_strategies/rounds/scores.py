@@ -17,9 +17,11 @@ PRIOR_WEIGHT = 3.0  # a guess counts as this many observations
 ITEM_RATE = 0.08  # added for each item: a new template or an edit can change the quietest one
 PAGE_RATE = 0.001  # added for each page, so that none waits for ever
 DEPTH_FACTOR = 0.15  # until visits show otherwise, new links appear near the start pages
-NEAR_FINDS = 0.5  # finds a round that the pages within each depth always share between them
+# Added to a page's rate of new links, divided by the number of pages at its depth or nearer.
+NEAR_FINDS = 0.5
 NEW_LINK_WEIGHT = 40.0  # a missing item is worse than a stale one, and one list shows several
-SURPRISE_WEIGHT = 3.0  # a surely stale item then passes the usual revisit, which scores about 1
+# Lifts a page whose peers have changed unexpectedly above a usual revisit, which scores about 1.
+SURPRISE_WEIGHT = 3.0
 DEEPEST = 7  # pages deeper than this are alike
 UNIT = 1024  # counts are fixed-point; decay keeps them under 1 / (1 - DECAY), so they fit 16 bits
 

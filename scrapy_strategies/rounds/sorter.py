@@ -75,7 +75,7 @@ class Sorter:
         """Return the round's tally, with how many tickets can still be answered."""
         tally = self.round.tally
         now = {"active": self._active, "first": self.first_left, "set_aside": self._set_aside}
-        now["left_out"] = self._frontier.left_out + self._frontier.held_back
+        now["left_out"] = self._frontier.left_out + self._frontier.going_last
         now["known"] = len(self._history)
         # A copy, since another thread may send it.
         return tally | {"counts": tally["counts"] | now, "oldest_saved": {**tally["oldest_saved"]}}
@@ -88,7 +88,7 @@ class Sorter:
     @property
     def _active(self) -> int:
         frontier = self._frontier
-        return frontier.waiting + frontier.in_progress - frontier.held_back - self._set_aside
+        return frontier.waiting + frontier.in_progress - frontier.going_last - self._set_aside
 
     @property
     def has_deferred(self) -> bool:
