@@ -1,6 +1,6 @@
 """The spider middleware that records links to known pages and drops their requests."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from scrapy import Request
@@ -23,7 +23,18 @@ _OUTPUTS_WITHOUT_PAUSE, _OUTPUTS_BETWEEN_PAUSES = 1000, 200
 class LinkGraphMiddleware:
     """The scheduler installs this unless it is listed in ``SPIDER_MIDDLEWARES``."""
 
-    async def process_spider_output(
+    def process_spider_output(self, response: Response, result: Iterable[Any]) -> Iterator[Any]:
+        """For Scrapy before 2.16, which loses recovered output if a middleware makes it async."""
+        known = known_links(response)
+        try:
+            for output in result:
+                if not (known and isinstance(output, Request) and known.record_request(output)):
+                    yield output
+        finally:
+            if known:
+                known.report()
+
+    async def process_spider_output_async(
         self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         known, has_asked, count = None, False, 0

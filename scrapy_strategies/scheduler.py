@@ -73,7 +73,10 @@ def _jobdir(crawler: Crawler, spider: Spider) -> Path | None:
         try:
             move_jobdir(crawler, fill(template, attributes_in(template, spider)))
         except StrategyError as error:
-            raise StrategyError(f"JOBDIR: {error}") from None
+            move_jobdir(crawler, None)
+            if not is_inspection(crawler):  # which may have a default spider, and needs no job
+                raise StrategyError(f"JOBDIR: {error}") from None
+            return Path(template)
     return Path(crawler.settings["JOBDIR"]) if template else None
 
 
@@ -133,7 +136,8 @@ class StrategyScheduler(BaseScheduler):
             return cls(crawler)
         except StrategyError as error:
             logger.error("%s", error)
-            logging.getLogger("asyncio").addFilter(_is_not_refusal)
+            for event_loop in "asyncio", "twisted":
+                logging.getLogger(event_loop).addFilter(_is_not_refusal)
             refuse(crawler)
             raise
 

@@ -81,6 +81,22 @@ class Counting(Follow):
         return {"page": name(response.url), "text": 'two\n"lines"'}
 
 
+class Nesting(Counting):
+    """Each request carries another in its meta."""
+
+    name = "nesting"
+
+    def request(self, response, href):
+        inner = scrapy.FormRequest(response.urljoin(href), formdata={"a": "b"}, meta={"n": 1})
+        return response.follow(href, self.parse, meta={"inner": inner})
+
+    def item(self, response):
+        if inner := response.meta.get("inner"):
+            copy = inner.replace()
+            assert (copy.url, copy.body, copy.meta) == (response.url, b"a=b", {"n": 1})
+        return super().item(response)
+
+
 class Lambdas(Follow):
     """Requests for pages whose names end in 1, 2 or 3 cannot be saved or sent."""
 

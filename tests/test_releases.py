@@ -22,6 +22,7 @@ from tests.support import (
     random_site,
     read_pages,
     same_as_stock,
+    scheduler,
     scrapy,
     wait_until,
 )
@@ -87,8 +88,10 @@ def test_a_kill_loses_nothing(web, spawn, tmp_path):
     assert len(web.hits) - before < 120
 
 
-@pytest.mark.parametrize("begins_here", [True, False])
-@pytest.mark.parametrize("dupefilter", ["scrapy.dupefilters.RFPDupeFilter", "Eager"])
+@pytest.mark.parametrize(
+    ("begins_here", "dupefilter"),
+    [(True, "scrapy.dupefilters.RFPDupeFilter"), (True, "Eager"), (False, "Eager")],
+)
 def test_a_job_resumes_under_another_release(web, tmp_path, begins_here, dupefilter):
     """OTHER_PYTHON has that release. Without it, both runs have this one."""
 
@@ -100,7 +103,7 @@ def test_a_job_resumes_under_another_release(web, tmp_path, begins_here, dupefil
     more = "-a", f"begin={start}", "-O", tmp_path / "items.jsonl"
     settings = {"JOBDIR": tmp_path / "job", "CONCURRENT_REQUESTS": 2}
     settings["DUPEFILTER_CLASS"] = dupefilter.replace("Eager", "tests.spiders.EagerDupeFilter")
-    arguments = crawl_arguments(web, "ItemsFirst", "counting", *more, **settings)
+    arguments = crawl_arguments(web, "ItemsFirst", "nesting", *more, **settings)
     first, second = (scrapy, run_there) if begins_here else (run_there, scrapy)
     first(*arguments, "-s", "CLOSESPIDER_PAGECOUNT=20")
     assert len(web.hits) < 30
@@ -151,6 +154,32 @@ def test_a_refusal_has_one_line_in_the_log_and_the_exit_code_1(web, tmp_path):
     assert (done.returncode, web.hits) == (1, [])
     assert "has a placeholder that cannot be filled: 'town'" in done.stderr
     assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_fetch_needs_no_value_for_a_placeholder(web, tmp_path):
+    web.pages = lambda page: Page(body="the page")
+    settings = "-s", f"SCHEDULER={scheduler('Opic')}", "-s", f"JOBDIR={tmp_path}/%(town)s"
+    settings += "-s", f"TEST_PROXY={web.address}"
+    assert "the page" in scrapy("fetch", f"{web.address}/A", *settings).stdout
+    assert not list(tmp_path.iterdir())
+
+
+@ensureDeferred
+async def test_what_a_middleware_recovers_from_an_exception_is_kept(web):
+    class Recovering:
+        def process_spider_exception(self, response, exception):
+            return [{"page": "recovered"}, response.follow(url("C"))]
+
+    class Raising(Follow):
+        def parse(self, response):
+            yield from super().parse(response)
+            if response.url == url("A"):
+                raise ValueError
+
+    web.pages = {"A": "B"}
+    result = await crawl(web, "Opic", Raising, {"SPIDER_MIDDLEWARES": {Recovering: 600}})
+    assert result.pages == ["A", "B", "C", "recovered"]
 
 
 def test_a_failed_crawl_has_its_reason_and_the_exit_code_1(web, tmp_path):

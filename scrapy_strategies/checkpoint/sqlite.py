@@ -75,7 +75,7 @@ class SqliteStore:
         except Timeout:
             raise StrategyError(
                 f"JOBDIR {self.directory} is in use by another process. Stop that one first, or "
-                "choose another directory."
+                "choose another directory. With %(name)s in JOBDIR, each spider has its own."
             ) from None
         except FileExistsError:
             raise StrategyError(f"JOBDIR {self.directory} is a file, not a directory.") from None

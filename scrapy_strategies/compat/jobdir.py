@@ -17,14 +17,16 @@ def is_scrapys_job(directory: Path) -> bool:
     return any((directory / name).exists() for name in ("requests.queue", "spider.state"))
 
 
-def move_jobdir(crawler: Crawler, directory: Path) -> None:
-    """Change the frozen setting, and remove the empty folders that Scrapy has made for it."""
+def move_jobdir(crawler: Crawler, directory: Path | None) -> None:
+    """Replace a JOBDIR with placeholders, and remove the empty folders that Scrapy made for it."""
     setting = crawler.settings.attributes["JOBDIR"]
-    unused, setting.value = Path(setting.value), str(directory)
+    unused, setting.value = Path(setting.value), directory and str(directory)
     with suppress(OSError):
-        while not directory.is_relative_to(unused):
+        while "%(" in str(unused):
             unused.rmdir()
             unused = unused.parent
+    if directory and (extension := crawler.get_extension(SpiderState)):
+        extension.jobdir = str(directory)
 
 
 def take_over_spider_state(

@@ -26,8 +26,9 @@ def output_chain(crawler: Crawler) -> list[object | None]:
 def insert_spider_middleware(crawler: Crawler, index: int, middleware: Any) -> None:
     """Add a middleware at *index* of ``output_chain``."""
     manager = crawler.engine.scraper.spidermw
-    manager.methods["process_spider_output"].insert(index, middleware.process_spider_output)
-    manager.methods["process_spider_exception"].insert(index, None)
+    known_method(manager, "_add_middleware")(middleware)
+    for name in "process_spider_output", "process_spider_exception":
+        manager.methods[name].insert(index, manager.methods[name].popleft())
     middlewares = list(manager.middlewares)
     middlewares.insert(len(middlewares) - index, middleware)
     manager.middlewares = tuple(middlewares)

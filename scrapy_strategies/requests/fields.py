@@ -60,8 +60,10 @@ class RequestFields:
         return [*_read_all(self)]
 
     def build(self, cls: type[Request], callback: Any, errback: Any) -> Request:
+        return self.fill(cls.__new__(cls), callback, errback)
+
+    def fill(self, request: Request, callback: Any, errback: Any) -> Request:
         """A subclass's own constructor may need other arguments, so only Scrapy's runs."""
-        request = cls.__new__(cls)
         Request.__init__(
             request,
             "data:,",

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from io import BytesIO
 from types import FunctionType
 from typing import Any
 
@@ -10,6 +11,22 @@ from scrapy.utils.misc import load_object
 
 from scrapy_strategies.errors import StrategyError
 from scrapy_strategies.requests.fields import RequestFields, holds_browser_page
+
+
+def fill_inner_request(request: Request, state: tuple[list[Any], Any, Any]) -> None:
+    """Saved jobs call this by its name and module."""
+    fields, callback, errback = state
+    RequestFields(*fields).fill(request, callback, errback)
+
+
+class _Pickler(pickle.Pickler):
+    """Saves a request within ``meta`` by its fields, since each Scrapy lays it out differently."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Request):
+            return NotImplemented
+        state = RequestFields.of(value).as_list(), value.callback, value.errback
+        return object.__new__, (type(value),), state, None, None, fill_inner_request
 
 
 class RequestCodec:
@@ -68,7 +85,8 @@ class RequestCodec:
         return cls
 
     def _dumps(self, fields: RequestFields) -> bytes:
-        return pickle.dumps(fields.as_list(), protocol=5)
+        _Pickler(data := BytesIO(), protocol=5).dump(fields.as_list())
+        return data.getvalue()
 
     def _loads(self, data: bytes) -> RequestFields:
         return RequestFields(*pickle.loads(data))
