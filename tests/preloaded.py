@@ -8,11 +8,10 @@ from importlib.metadata import entry_points
 
 _PACKAGES = [
     *("scrapy.commands", "scrapy.downloadermiddlewares", "scrapy.extensions"),
-    *("scrapy.spidermiddlewares", "scrapy_strategies"),
+    *("scrapy.core", "scrapy.spidermiddlewares", "scrapy_strategies"),
 ]
 _MODULES = [
-    *("scrapy.core.downloader.handlers.http11", "scrapy.core.downloader.handlers._aiohttp"),
-    *("scrapy.core.scheduler", "scrapy.pipelines", "twisted.internet.asyncioreactor"),
+    *("scrapy.pipelines", "twisted.internet.asyncioreactor"),
     *("protego", "tests.spiders", "tests.shop"),
 ]
 

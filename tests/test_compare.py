@@ -9,7 +9,7 @@ import sys
 import networkx as nx
 import pytest
 
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, scrapy, wait_until
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 OWN_SCHEDULERS = """
@@ -47,11 +47,9 @@ def launch(folder, *arguments, method=None):
     )
 
 
-def run(folder, *arguments, **options):
-    process = launch(folder, *arguments, **options)
-    output, errors = process.communicate(timeout=200)
-    assert process.returncode == 0, errors
-    return output, errors
+def run(folder, *arguments):
+    done = scrapy("strategies", *arguments, cwd=folder, env=ENVIRONMENT)
+    return done.stdout, done.stderr
 
 
 @pytest.fixture
@@ -63,12 +61,12 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [None, "spawn"])
 def test_several_processes_print_what_one_does(folder, method):
     command = ["compare", "g.txt", "--scheduler", "mine.Longest", "--processes"]
     alone = run(folder, *command, "1")
     assert "\nLongest " in alone[0]
-    assert run(folder, *command, "2", method=method) == alone
+    assert launch(folder, *command, "2", method=method).communicate(timeout=200) == alone
 
 
 def test_the_baselines_are_the_same_with_and_without_a_frontier(folder):

@@ -158,7 +158,7 @@ async def test_a_host_that_has_never_answered_is_not_waited_for(web):
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": "3600"}])
 @ensureDeferred
 async def test_one_page_that_always_fails_holds_no_host(web, headers):
-    web.pages = SITE | {"item9-8": Page(status=503, headers=headers)}
+    web.pages = SITE | {"item1-4": Page(status=503, headers=headers)}
     result = await crawl(web, "BreadthFirst")
     assert "strategy/hosts_held" not in result.stats
     assert len(result.fetched) == len(PAGES) + 2

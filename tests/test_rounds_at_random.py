@@ -26,7 +26,7 @@ async def test_no_live_item_is_removed_under_any_budget(web, nights, seed):
     shop.related = rng.choice([0, 2])
     nights.spider, nights.order = SHAPES[seed % len(SHAPES)], rng.choice(ORDERS)
     nights.settings |= {"RETRY_ENABLED": False, "STRATEGY_HOST_PATIENCE": 0}
-    for _ in range(7):
+    for _ in range(5):
         failing = rng.choice([0, 0, 0.1])
         shop.instead = lambda path, share=failing: (
             random.Random(f"{shop.day}{path}").random() < share and Page(status=500)

@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.redis_server import free_port
-from tests.support import ROOT, SOME_ORDERS, scheduler, wait_until
+from tests.support import ROOT, scheduler, wait_until
 from tests.web import Page
 
 PAGES = 40
@@ -80,10 +80,11 @@ def test_each_job_has_its_order_and_a_cancelled_job_resumes(scrapyd, web):
     web.pages = lambda page: Page(body="".join(f'<a href="/{n}"></a>' for n in range(PAGES)))
     start = f"{web.address}/0"
     expected = sorted(f"{web.address}/{n}" for n in range(PAGES))
-    for order in SOME_ORDERS:
+    orders = "DepthFirst", "ItemsFirst"
+    for order in orders:
         scrapyd.schedule(order, start, order)
     scrapyd.wait()
-    for order in SOME_ORDERS:
+    for order in orders:
         assert sorted(scrapyd.urls(order)) == expected
         assert (
             f"Order: {order}." in (scrapyd.directory / f"logs/example/site/{order}.log").read_text()

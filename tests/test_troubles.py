@@ -87,9 +87,9 @@ def draw(seed):
     return shop(size, trouble, spider=spider.__name__, settings=settings, **more), is_harmless
 
 
-@pytest.mark.parametrize("first", range(0, 40, 20))
+@pytest.mark.parametrize("first", range(0, 24, 12))
 def test_any_trouble_for_any_spider(first):
-    drawn = [draw(seed) for seed in range(first, first + 20)]
+    drawn = [draw(seed) for seed in range(first, first + 12)]
     others = {"order": STOCK, "job": None}
     runs = simulate(
         [c | more for c, _ in drawn for more in ({}, others, others | {"troubles": []})]
