@@ -194,7 +194,7 @@ def test_the_regression_finds_the_chances_that_made_its_examples():
     for at in rng.choices(range(len(examples)), k=20_000):
         regression.learn(examples[at], rng.random() < chances[at])
     assert [*map(regression.predict, examples)] == pytest.approx(chances, abs=0.04)
-    assert regression.predict_many(np.array(examples)) == pytest.approx(chances, abs=0.04)
+    assert regression.predict_many(np.array(examples).T) == pytest.approx(chances, abs=0.04)
 
 
 def test_importance_decides_where_every_page_gives_an_item():

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, Protocol
 
 from scrapy import Request, signals
@@ -9,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.signalmanager import SignalManager
 from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.signal import send_catch_log
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
@@ -55,6 +57,8 @@ class EngineHooks:
         self._handle_error = known_method(scraper, self._error_hook)
         #: The requests that are past the downloader, and whether a hook is still due for each.
         self._scraping: dict[Request, bool] = {}
+        #: The requests whose result is kept from Scrapy for now.
+        self._held: dict[Request, Deferred[None]] = {}
         self._in_loop = self._start_has_run = False
         # Scrapy passes the scheduler nothing but the request, so its source goes beside it.
         self._request: object = None
@@ -127,16 +131,23 @@ class EngineHooks:
             self._in_loop = False
 
     def _on_download(self, result: object, request: Request) -> object:
-        # In a list, since a Deferred would take a Failure for one of its own.
-        judged: Deferred[list[object]] = Deferred()
+        results: list[object] = []
         try:
-            self._events.left_downloader(request, result, lambda each: judged.callback([each]))
+            self._events.left_downloader(request, result, partial(self._hand_on, request, results))
         except Exception as error:
             self._crash(error)
             return None
-        return judged.addCallback(self._go_on, request)
+        if results:
+            return self._go_on(None, request, results)
+        judged = self._held[request] = Deferred()
+        return judged.addCallback(self._go_on, request, results)
 
-    def _go_on(self, results: list[object], request: Request) -> object:
+    def _hand_on(self, request: Request, results: list[object], result: object) -> None:
+        results.append(result)  # not through the Deferred, which takes a Failure for its own
+        if request in self._held:
+            self._held.pop(request).callback(None)
+
+    def _go_on(self, _: None, request: Request, results: list[object]) -> object:
         result = results.pop()
         try:
             self._events.downloaded(request, result)
@@ -192,7 +203,8 @@ class _EngineSignals(SignalManager):
     def send_catch_log(self, signal: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
         if signal is signals.scheduler_empty and not self._is_empty():
             return []
-        return super().send_catch_log(signal, **kwargs)
+        kwargs.setdefault("sender", self.sender)
+        return send_catch_log(signal, **kwargs)
 
 
 def wake(crawler: Crawler) -> None:

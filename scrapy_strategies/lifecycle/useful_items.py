@@ -1,7 +1,7 @@
 """Counting the items that are worth a request, for an order that learns from them."""
 
+import re
 from typing import Any
-from urllib.parse import urlsplit
 from zlib import crc32
 
 from scrapy import signals
@@ -13,6 +13,7 @@ from scrapy_strategies.lifecycle.plan import Plan
 # Items are remembered by hash, and a new one displaces an old one. Those that repeat, such as
 # the same product under many URLs or an empty result, are met again before that.
 _REMEMBERED = 1 << 14
+_SCHEME_AND_HOST = re.compile(r"^[^/?#]*//[^/?#]+")
 
 
 class UsefulItems:
@@ -25,8 +26,7 @@ class UsefulItems:
 
     def count(self, fetch: Fetch, item: Any) -> None:
         url = fetch.visit.url
-        address = urlsplit(url)
-        local = url[url.find(address.netloc) + len(address.netloc) :]
+        local = _SCHEME_AND_HOST.sub("", url)
         fields = safe_field_texts(item, self._ignored).items()
         texts = [f"{name}={text}" for name, text in fields if not _is_url(text, url, local)]
         # An item of nothing but its URL says that the page is wanted.

@@ -2,7 +2,6 @@
 
 import re
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterator
 from math import log2
 from typing import Any
@@ -93,20 +92,21 @@ class Features:
         return [*filter(None, own), self._siblings_feature[self._siblings[link]]]
 
     def of_many(self, pages: NDArray[Any]) -> NDArray[Any]:
-        """Like ``of``, with a row for each page, filled up with 0."""
+        """Like ``of``, with a column for each page, filled up with 0."""
         links = view(self.link_of)[pages]
         table = view(self._features)[: self._cells.size].reshape(-1, WIDTH)
-        features: NDArray[Any] = table[links]
-        features[:, -1] = view(self._siblings_feature)[view(self._siblings)[links]]
-        return features
+        features = np.ascontiguousarray(table.take(links, axis=0).T)
+        features[-1] = view(self._siblings_feature)[view(self._siblings)[links]]
+        in_use: NDArray[Any] = features[features.any(axis=1)]
+        return in_use
 
     def add(self, links: list[Link], source_gave: str) -> None:
         """Describe the new links of one page."""
-        placed = Counter[int]()
+        placed: dict[int, int] = {}
         groups: dict[int, int] = {}
         for link in links:
             kind = self._kinds.of_page[link.page]
-            if not placed[kind] % MOST_SIBLINGS:
+            if not placed.setdefault(kind, 0) % MOST_SIBLINGS:
                 groups[kind] = self._groups.add_row()
                 self._describe_siblings(groups[kind])
             placed[kind] += 1
