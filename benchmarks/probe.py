@@ -67,7 +67,7 @@ class Probe:
             while requests:
                 self.scheduler.enqueue_request(requests.pop())
             if self.finisher:
-                self.scheduler._job.peek(None)  # sorts them in, as the engine's next call would
+                self.scheduler._job.home.peek(None)  # sorts them in, as the engine's call would
             await asyncio.sleep(0)
             seconds += self.clock() - began
         return seconds

@@ -1,5 +1,7 @@
 """Flat arrays that hold everything a frontier knows, in a form that a store can save."""
 
+import ctypes
+import sys
 from array import array
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _set_item = array.__setitem__
+# A column that grows may move. glibc keeps the hole that it leaves resident, unless told not to.
+_release_holes = sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None)
+_ROWS_WORTH_RELEASING = 50_000
 
 
 class TrackedColumn(array[Any]):
@@ -95,6 +100,8 @@ class Columns:
             self._capacity += extra
             for column in self._all:
                 column.frombytes(bytes(extra * column.itemsize))
+            if _release_holes and size > _ROWS_WORTH_RELEASING and len(self._all) > 1:
+                _release_holes(ctypes.c_size_t(0))
 
 
 class State:
