@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from scrapy.core.engine import ExecutionEngine
@@ -80,7 +81,8 @@ class Probe:
             request = self.scheduler.next_request()
             taking += self.clock() - asked
             if self.finisher:
-                self.finisher.downloaded(request, self.response)
+                hand_on = partial(self.finisher.downloaded, request)
+                self.finisher.left_downloader(request, self.response, hand_on)
                 self.finisher.finished(request)
             if not done % (count // 100):
                 self.report(STEP)
