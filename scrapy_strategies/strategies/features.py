@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from math import log2
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import unquote
 from zlib import crc32
 
@@ -38,7 +39,7 @@ _find_words = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W\d_A-Z]{2,}").findall
 
 def words_of(text: str) -> list[str]:
     """Split at camel case too: "readHTMLFile" has "read", "html" and "file"."""
-    return [word[:LETTERS].lower() for word in _find_words(text)]
+    return [word[:LETTERS].lower() for word in _find_words(normalize("NFC", text))]
 
 
 def shown_words(state: State) -> Iterator[tuple[str, float]]:
