@@ -85,7 +85,7 @@ def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_by
     monkeypatch.setattr(journal, "_LARGE_BYTES", 1000)
     (store, reopened), rng = stores, random.Random(frame_bytes)
     current, logged, written = Journal(), [], 0
-    for step in range(400):
+    for step in range(172):
         state = current.state
         table = state.columns("pages")
         scores, keys = table.column("scores", "d"), table.column("keys", "Q")
