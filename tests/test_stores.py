@@ -79,13 +79,15 @@ def contents(state):
     return {key: values for key, values in tables.items() if any(values)}, state.values
 
 
-@pytest.mark.parametrize("frame_bytes", [256, 4 << 20])
-def test_state_survives_any_series_of_changes_and_stays_compact(stores, frame_bytes, monkeypatch):
+@pytest.mark.parametrize(("frame_bytes", "steps"), [(256, 172), (4 << 20, 400)])
+def test_state_survives_any_series_of_changes_and_stays_compact(
+    stores, frame_bytes, steps, monkeypatch
+):
     monkeypatch.setattr(journal, "FRAME_BYTES", frame_bytes)
     monkeypatch.setattr(journal, "_LARGE_BYTES", 1000)
     (store, reopened), rng = stores, random.Random(frame_bytes)
     current, logged, written = Journal(), [], 0
-    for step in range(172):
+    for step in range(steps):
         state = current.state
         table = state.columns("pages")
         scores, keys = table.column("scores", "d"), table.column("keys", "Q")
