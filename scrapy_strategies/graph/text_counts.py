@@ -50,7 +50,9 @@ class TextCounts:
     def _make_room(self) -> None:
         counts = view(self._counts).copy()
         is_full = self._cells.size >= MOST_CELLS
-        kept = counts > (np.median(counts[counts > 0]) if is_full else 0)
+        in_use = counts[counts > 0]
+        least = float(np.median(in_use)) if is_full else 0
+        kept = counts > least
         hashes, counts = view(self._hashes)[kept], counts[kept]
         size = self._cells.size * (1 if is_full else 2)
         self._cells.resize(size)

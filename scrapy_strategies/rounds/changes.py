@@ -97,9 +97,8 @@ class Changes:
 
     def _newest(self, given: Entries, reported: Entries) -> Entries:
         """Return one entry for each item. Of equally new ones, keep the one that was reported."""
-        is_reported = np.isin(
-            given["identity"] + given["digest"], reported["identity"] + reported["digest"]
-        )
+        now, before = (each["identity"] + each["digest"] for each in (given, reported))
+        is_reported = np.isin(now, before)
         is_same_row = np.isin(given["key"], reported["key"])
         age = -given["downloaded_in"].astype(int)
         given = given[
@@ -139,9 +138,8 @@ class Changes:
         evidence, given = self._evidence, self._given
         totals, doubt = evidence.totals, np.zeros(len(missing), bool)
         # If the very response that gave an item no longer does, the spider has changed.
-        is_on_saved_page = np.isin(
-            *(each["page"] + each["downloaded_in"] for each in (missing, given))
-        )
+        lost_from, read_now = (each["page"] + each["downloaded_in"] for each in (missing, given))
+        is_on_saved_page = np.isin(lost_from, read_now)
         has_page = np.isin(missing["page"], given["page"])
         for name, callback in self._callbacks.items():
             # An API's first page often has a callback of its own, so slices all count as one list.
@@ -173,7 +171,8 @@ def _follow_new_classes(reported: Entries, given: Entries) -> None:
     is_left = (reported["kind"] != 0) & ~np.isin(reported["kind"], given["kind"])
     if not is_left.any():
         return
-    for kind in np.unique(given["kind"][given["kind"] != 0]):
+    kinds = np.unique(given["kind"])
+    for kind in kinds[kinds != 0]:
         renamed = reported["identity"] ^ reported["kind"] ^ kind
         lives_on = is_left & np.isin(renamed, given["identity"])
         lives_on &= ~np.isin(renamed, reported["identity"])
