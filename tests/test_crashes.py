@@ -8,7 +8,7 @@ import time
 import pytest
 
 from benchmarks.soak import soak, troubled_soak
-from tests.support import crawl_arguments, random_site, read_pages, scrapy, wait_until
+from tests.support import SOME_ORDERS, crawl_arguments, random_site, read_pages, scrapy, wait_until
 from tests.web import Page, redirect, url
 
 
@@ -140,7 +140,7 @@ def test_a_full_disk_stops_the_crawl_and_the_last_checkpoint_resumes(
     assert set(read_pages(tmp_path / "items.jsonl")) == set(web.pages)
 
 
-@pytest.mark.parametrize("order", ["BreadthFirst", "ItemsFirst"])
+@pytest.mark.parametrize("order", SOME_ORDERS)
 def test_a_short_soak(order, tmp_path):
     kills, lost, excess = soak(order, kills=2, seed=len(order), directory=tmp_path)[:3]
     assert (kills, lost, excess) == (2, 0, 0)

@@ -20,7 +20,6 @@ from scrapy_strategies.graph import text_counts
 from scrapy_strategies.graph.state import State, edit
 from scrapy_strategies.options import Options
 from scrapy_strategies.strategies import features
-from scrapy_strategies.strategies.features import words_of
 from scrapy_strategies.strategies.regression import Regression
 from tests.cluster import Cluster
 from tests.spiders import Follow
@@ -312,4 +311,4 @@ def test_text_counts_are_exact_until_full_and_then_keep_what_is_frequent(monkeyp
 
 
 def test_a_word_is_the_same_however_its_accents_are_encoded():
-    assert words_of("cre\u0300me") == words_of("cr\u00e8me") == ["cr\u00e8me"]
+    assert features.words_of("cre\u0300me") == features.words_of("cr\u00e8me") == ["cr\u00e8me"]

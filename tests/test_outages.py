@@ -17,6 +17,7 @@ SITE |= {f"list{n}": [f"item{n}-{m}" for m in range(9)] for n in range(10)}
 PAGES = sorted({"A", *(page for links in SITE.values() for page in links)})
 # Lists can be answered in any order, which could put bad pages last. That looks like an outage.
 ONE_LIST = {"A": [page for page in PAGES if page.startswith("item")]}
+ONE_LIST_PAGES = 1 + len(ONE_LIST["A"])
 OUTAGE_SECONDS = 4
 
 
@@ -163,7 +164,7 @@ async def test_one_page_that_always_fails_holds_no_host(web, headers):
     web.pages = ONE_LIST | {"item1-4": Page(status=503, headers=headers)}
     result = await crawl(web, "BreadthFirst")
     assert "strategy/hosts_held" not in result.stats
-    assert len(result.fetched) == 91 + 2
+    assert len(result.fetched) == ONE_LIST_PAGES + 2
 
 
 @pytest.mark.parametrize("settings", [{}, ONE_AT_A_TIME])
@@ -171,8 +172,7 @@ async def test_one_page_that_always_fails_holds_no_host(web, headers):
 async def test_broken_pages_in_a_row_are_not_taken_for_an_outage(web, caplog, settings):
     web.pages = ONE_LIST | {page: Page(status=503) for page in SITE["list2"]}
     result = await crawl(web, "BreadthFirst", settings=settings)
-    assert len(result.items) == 91 - 9
-    assert 91 + 2 * 9 <= len(result.fetched) <= 1.1 * (91 + 2 * 9)
+    assert (len(result.items), len(result.fetched)) == (ONE_LIST_PAGES - 9, ONE_LIST_PAGES + 2 * 9)
     assert "Holding" not in caplog.text
 
 

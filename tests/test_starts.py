@@ -19,7 +19,7 @@ def shop(page):
     return [f"product{page}-{n}" for n in range(3)] if page.startswith("s") else []
 
 
-@pytest.mark.parametrize("order", ["Opic", "ItemsFirst"])
+@pytest.mark.parametrize("order", ["DepthFirst", "Opic", "ItemsFirst"])
 @ensureDeferred
 async def test_a_long_start_list_does_not_eat_the_budget(web, order):
     web.pages = shop

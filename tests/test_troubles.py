@@ -229,7 +229,7 @@ def test_a_bad_last_page_is_not_taken_for_an_outage(concurrency):
     assert (paths(run).count("p/17"), run["stats"].get("strategy/hosts_held")) == (3, None)
 
 
-@pytest.mark.parametrize(("status", "broken"), [(500, 10), (403, 1)])
+@pytest.mark.parametrize(("status", "broken"), [(500, 10), (403, 10), (500, 1), (403, 1)])
 def test_broken_files_hold_up_no_others(status, broken):
     trouble = bad([], status) | {"paths": [f"picture/{n}" for n in range(1, 151, broken)]}
     ours, stock = beside_stock(shop(150, trouble, spider="Awaiting"))
